@@ -1,0 +1,21 @@
+"""The errors that esker raises on purpose. Each message is one line: the cause, then the remedy."""
+
+
+class EskerError(Exception):
+    """Something the user can put right."""
+
+
+class ModelFileError(EskerError):
+    """A model file is damaged, foreign or uses something esker does not know."""
+
+
+class UnavailableError(EskerError):
+    """A backend or device cannot run here."""
+
+
+class MemoryBudgetError(EskerError):
+    """The work does not fit in the memory allowed."""
+
+
+class DeviceError(EskerError):
+    """A device failed or stalled. The engine that used it must be closed."""

@@ -1,0 +1,39 @@
+"""The one folder in which esker keeps things, and the versioned files in it."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+
+def storage_root() -> Path:
+    return Path(os.environ.get("ESKER_HOME") or platformdirs.user_data_dir("esker")).expanduser()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write, which becomes `path` whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
+        partial = Path(folder, path.name)
+        yield partial
+        partial.replace(path)
+
+
+def write_versioned(path: Path, version: int, content: dict[str, Any]) -> None:
+    with replacing(path) as partial:
+        partial.write_text(json.dumps({"version": version, **content}), encoding="utf-8")
+
+
+def read_versioned(path: Path, version: int) -> dict[str, Any] | None:
+    """None if the file is absent, damaged or of another version: for what can be made again."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+    return content if isinstance(content, dict) and content.get("version") == version else None

@@ -1,0 +1,2 @@
+from .blocks import BLOCK_TYPES, BlockType
+from .weight import FileRange, Weight

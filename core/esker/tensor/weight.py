@@ -1,0 +1,41 @@
+"""A constant of the model, in host memory."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .blocks import F32, BlockType
+
+
+@dataclass(frozen=True)
+class FileRange:
+    path: Path
+    offset: int
+
+
+@dataclass(frozen=True, eq=False)
+class Weight:
+    """`shape` is in NumPy's order, row length last. `data` is [*shape[:-1], row bytes].
+
+    When `source` is set, `data` is a view of a mapped file and costs no memory until it is read.
+    """
+
+    name: str
+    type: BlockType
+    shape: tuple[int, ...]
+    data: NDArray[np.uint8] = field(repr=False)
+    source: FileRange | None = None
+
+    @classmethod
+    def from_floats(cls, name: str, values: ArrayLike) -> "Weight":
+        array = np.ascontiguousarray(values, np.float32)
+        return cls(name, F32, array.shape, array.view(np.uint8))
+
+    @property
+    def nbytes(self) -> int:
+        return self.data.nbytes
+
+    def decode(self) -> NDArray[np.float32]:
+        return self.type.decode(self.data)
