@@ -1,0 +1,15 @@
+"""The machine that esker runs on."""
+
+from .memory import view
+from .storage import replacing, storage_root
+from .system import available_memory, map_zeros, processor_name, usable_cores
+
+__all__ = [
+    "available_memory",
+    "map_zeros",
+    "processor_name",
+    "replacing",
+    "storage_root",
+    "usable_cores",
+    "view",
+]

@@ -1,0 +1,32 @@
+"""The hooks. Each only registers things: work goes straight to the objects they return."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import pluggy
+
+if TYPE_CHECKING:
+    from ..device import Backend
+    from ..experts import CachePolicySpec
+    from ..nn import Architecture
+
+hookspec = pluggy.HookspecMarker("esker")
+hookimpl = pluggy.HookimplMarker("esker")
+
+
+@hookspec
+def esker_backends() -> "Iterable[Backend]":
+    """Kinds of device, for `--backend`."""
+    raise NotImplementedError
+
+
+@hookspec
+def esker_architectures() -> "Iterable[Architecture]":
+    """Models, by the name in a file's `general.architecture`."""
+    raise NotImplementedError
+
+
+@hookspec
+def esker_cache_policies() -> "Iterable[CachePolicySpec]":
+    """Ways to choose which experts stay in device memory, for `--cache-policy`."""
+    raise NotImplementedError

@@ -1,0 +1,105 @@
+"""Every call that depends on the operating system."""
+
+import contextlib
+import mmap
+import os
+import platform
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+_ROOT = Path("/")
+
+
+def _read(path: Path) -> str | None:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return None
+
+
+def _control_groups(root: Path, controller: str) -> Iterator[Path]:
+    """This process's group and its ancestors, of either cgroup version: each may set a limit."""
+    for line in (_read(root / "proc/self/cgroup") or "").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+            yield from (mount / p.relative_to("/") for p in (Path(group), *Path(group).parents))
+
+
+def _cpu_quotas(root: Path) -> Iterator[float]:
+    for group in _control_groups(root, "cpu"):
+        old = [_read(group / f"cpu.cfs_{name}_us") or "" for name in ("quota", "period")]
+        quota, period = (_read(group / "cpu.max") or "").split() or old
+        if quota.isdigit():
+            yield int(quota) / int(period)
+
+
+def usable_cores(root: Path = _ROOT) -> int:
+    """Physical cores within this process's affinity and cgroup quota."""
+    if not hasattr(os, "sched_getaffinity"):
+        return psutil.cpu_count(logical=False) or 1
+    cores = {
+        _read(root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu
+        for cpu in os.sched_getaffinity(0)
+    }
+    return max(1, int(min([len(cores), *_cpu_quotas(root)])))
+
+
+def available_memory(root: Path = _ROOT) -> int:
+    """Bytes that this process can still take, counting file cache that would give way."""
+    available = [psutil.virtual_memory().available]
+    versions = (
+        ("memory.max", "memory.current", ""),
+        ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+    )
+    for group in _control_groups(root, "memory"):
+        for limit_file, usage_file, prefix in versions:
+            limit = _read(group / limit_file) or ""
+            if limit.isdigit():
+                words = (_read(group / "memory.stat") or "").split()
+                stat = dict(zip(words[::2], map(int, words[1::2]), strict=True))
+                cache = sum(stat.get(f"{prefix}{kind}_file", 0) for kind in ("inactive", "active"))
+                available.append(int(limit) - int(_read(group / usage_file) or 0) + cache)
+    return max(0, min(available))
+
+
+def processor_name() -> str:
+    for line in (_read(Path("/proc/cpuinfo")) or "").splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has had in RAM, mapped files included."""
+    for line in (_read(Path("/proc/self/status")) or "").splitlines():
+        if line.startswith("VmHWM"):
+            return int(line.split()[1]) * 1024
+    return int(psutil.Process().memory_info().rss)
+
+
+def map_zeros(nbytes: int) -> NDArray[np.uint8]:
+    """Page-aligned memory that costs nothing until it is touched, in huge pages where possible."""
+    no_reserve = 0x4000 if platform.system() == "Linux" else 0  # MAP_NORESERVE
+    pages = mmap.mmap(-1, max(nbytes, 1), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | no_reserve)
+    with contextlib.suppress(AttributeError, OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)[:nbytes]
+
+
+def read_file_range(path: Path, offset: int, into: NDArray[np.uint8]) -> None:
+    """Fills `into` and drops the file's cached pages, so that the bytes are in RAM only once."""
+    with path.open("rb", buffering=0) as file:
+        file.seek(offset)
+        rest = into.reshape(-1).data
+        while rest:
+            count = file.readinto(rest)
+            if not count:
+                raise OSError(f"{path} ends early")
+            rest = rest[count:]
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(file.fileno(), offset, into.nbytes, os.POSIX_FADV_DONTNEED)

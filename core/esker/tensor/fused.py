@@ -1,0 +1,108 @@
+"""Fused ops: each stands for a run of plain ops, on a device that can do them in one go."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from .operands import Tensor
+from .ops import Add, Combine, Op, RmsNorm, Rope, op
+from .program import Program
+from .weight import Weight
+
+
+@op
+class Fused(Op):
+    """Defined by running `parts` in order. `outs` are the results that anything else reads."""
+
+    writes = ("outs",)
+
+    parts: tuple[Op, ...]
+    outs: tuple[Tensor, ...]
+
+    @staticmethod
+    def matches(parts: Sequence[Op]) -> bool:
+        raise NotImplementedError
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        made = {tensor for part in self.parts for tensor in part.outputs}
+        return [tensor for part in self.parts for tensor in part.inputs if tensor not in made]
+
+    @property
+    def constants(self) -> list[Weight]:
+        return [weight for part in self.parts for weight in part.constants]
+
+
+@op
+class AddNorm(Fused):
+    """A residual sum and the norm of the whole of it. Writes both."""
+
+    parts: tuple[Add, RmsNorm]
+
+    @staticmethod
+    def matches(parts: Sequence[Op]) -> bool:
+        match parts:
+            case [Add() as add, RmsNorm() as norm]:
+                return norm.x is add.out and norm.weight.shape == (norm.x.width,)
+        return False
+
+
+@op
+class CombineAddNorm(Fused):
+    """The experts' sum as the branch of an AddNorm."""
+
+    parts: tuple[Combine, Add, RmsNorm]
+
+    @staticmethod
+    def matches(parts: Sequence[Op]) -> bool:
+        match parts:
+            case [Combine() as combine, Add() as add, norm]:
+                return add.branch is combine.out is not add.x and AddNorm.matches([add, norm])
+        return False
+
+
+@op
+class NormRope(Fused):
+    """A norm per head, then the rotation."""
+
+    tolerance = Rope.tolerance
+
+    parts: tuple[RmsNorm, Rope]
+
+    @staticmethod
+    def matches(parts: Sequence[Op]) -> bool:
+        match parts:
+            case [RmsNorm() as norm, Rope() as rope]:
+                return rope.x is norm.out and norm.weight.shape == (rope.head_size,)
+        return False
+
+
+# The kind, how many parts it has, and how many of the first parts' results it never writes.
+_FUSIONS: tuple[tuple[type[Fused], int, int], ...] = (
+    (CombineAddNorm, 3, 1),
+    (AddNorm, 2, 0),
+    (NormRope, 2, 1),
+)
+
+
+def fuse(program: Program, supports: Callable[[Op], bool]) -> Program:
+    readers = Counter(tensor for each in program.ops for tensor in each.inputs)
+    readers.update(program.outputs.values())
+
+    def fused_at(start: int) -> Fused | None:
+        for kind, length, unwritten in _FUSIONS:
+            parts = program.ops[start : start + length]
+            results = tuple(tensor for part in parts for tensor in part.outputs)
+            if kind.matches(parts) and all(readers[t] == 1 for t in results[:unwritten]):
+                candidate = kind(parts, results[unwritten:])
+                if supports(candidate):
+                    return candidate
+        return None
+
+    ops: list[Op] = []
+    at = 0
+    while at < len(program.ops):
+        fused = fused_at(at)
+        ops.append(fused or program.ops[at])
+        at += len(fused.parts) if fused else 1
+    return replace(program, ops=tuple(ops))

@@ -1,0 +1,247 @@
+"""The op set. `reference.py` defines each op; `tolerance` is how far a device may stray from it.
+
+A row whose position is negative is dead: it is padding, may hold NaN, routes nowhere and changes
+no state. A sequence's live rows come in order of position. NaN in a live row reaches its output.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .operands import ExpertBank, KVLayout, Tensor
+from .weight import Weight
+
+op = dataclass(frozen=True, eq=False)
+
+ACTIVATION_BLOCK = 32
+"""Activations that meet a quantised weight become int8, with a scale per this many values."""
+
+
+@op
+class Op:
+    writes: ClassVar[tuple[str, ...]] = ("out",)
+    """The fields that name its results."""
+    tolerance: ClassVar[float] = 1e-10
+    """Normalised squared error."""
+    recurrent: ClassVar[bool] = False
+    """Whether it changes state that can only be committed by running it again."""
+
+    def _operands(self, written: bool) -> Iterator[Any]:
+        for name in (f.name for f in fields(self) if (f.name in self.writes) == written):
+            value = getattr(self, name)
+            yield from value if isinstance(value, tuple) else (value,)
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return [value for value in self._operands(False) if isinstance(value, Tensor)]
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return list(self._operands(True))
+
+    @property
+    def constants(self) -> list[Weight]:
+        """Its dense weights. Experts are reached through the EXPERTS table instead."""
+        return [value for value in self._operands(False) if isinstance(value, Weight)]
+
+    def __str__(self) -> str:
+        types = dict.fromkeys(weight.type.name for weight in self.constants)
+        return " ".join([type(self).__name__, *types])
+
+
+@op
+class Embed(Op):
+    """out = scale * weight[token]."""
+
+    tokens: Tensor
+    weight: Weight
+    scale: float
+    out: Tensor
+
+
+@op
+class RmsNorm(Op):
+    """Normalises each run of len(weight) columns, so a short F32 weight gives a norm per head."""
+
+    x: Tensor
+    weight: Weight
+    epsilon: float
+    out: Tensor
+
+
+@op
+class MatMul(Op):
+    """outs[i] = scale * x @ weights[i].T. The weights share one rounding of x."""
+
+    writes = ("outs",)
+    tolerance = 1e-5
+
+    x: Tensor
+    weights: tuple[Weight, ...]
+    scale: float
+    outs: tuple[Tensor, ...]
+
+
+@op
+class Add(Op):
+    """out = x + scale * branch."""
+
+    x: Tensor
+    branch: Tensor
+    scale: float
+    out: Tensor
+
+
+@op
+class Rope(Op):
+    """Rotates the first len(turns) pairs of each head, pair j by position * turns[j] full turns.
+
+    Pair j is columns 2j and 2j + 1 if `adjacent`, else j and j + len(turns).
+    """
+
+    tolerance = 1e-9
+
+    x: Tensor
+    positions: Tensor
+    turns: Weight
+    head_size: int
+    adjacent: bool
+    out: Tensor
+
+
+@op
+class StoreKV(Op):
+    """Writes each row's keys and values into its sequence's page, rounded to float16."""
+
+    writes = ()
+
+    keys: Tensor
+    values: Tensor
+    positions: Tensor
+    sequences: Tensor
+    layout: KVLayout
+
+
+@op
+class Attention(Op):
+    """Attends to the stored positions up to the row's own. Query heads share KV heads in runs."""
+
+    tolerance = 1e-5
+
+    queries: Tensor
+    positions: Tensor
+    sequences: Tensor
+    layout: KVLayout
+    scale: float
+    out: Tensor
+
+
+@op
+class DeltaRule(Op):
+    """The gated delta rule, on float32 [value heads, size (key), size (value)] at `offset`.
+
+    Position 0 starts from zeros. The state is stored as of a sequence's last row that is
+    `settled`; such rows come before its others. Value head j uses key head j mod key heads.
+    """
+
+    tolerance = 1e-8
+    recurrent = True
+
+    queries: Tensor
+    keys: Tensor
+    values: Tensor
+    alpha: Tensor
+    beta: Tensor
+    positions: Tensor
+    sequences: Tensor
+    settled: Tensor
+    decay_rate: Weight
+    decay_bias: Weight
+    head_size: int
+    offset: int
+    out: Tensor
+
+    @property
+    def state_bytes(self) -> int:
+        return self.values.width * self.head_size * 4
+
+
+@op
+class Route(Op):
+    """The best ids.width experts, best first, ties to the lower id, and their softmax weights.
+
+    A dead row gets ids of -1 and weights of 0. A NaN logit ranks first, as infinity.
+    """
+
+    writes = ("ids", "weights")
+
+    logits: Tensor
+    positions: Tensor
+    ids: Tensor
+    weights: Tensor
+
+
+@op
+class ExpertRows(Op):
+    """out[row, choice] = down @ (silu(gate @ x) * (up @ x)), with out as [rows, top_k, hidden].
+
+    Leaves `out` as it is where the id is negative or EXPERTS says that the expert is absent.
+    """
+
+    tolerance = 1e-4
+
+    x: Tensor
+    ids: Tensor
+    bank: ExpertBank
+    out: Tensor
+
+    def __str__(self) -> str:
+        return " ".join(["ExpertRows", *dict.fromkeys(type.name for type in self.bank.types)])
+
+
+@op
+class Combine(Op):
+    """out = the sum of weights[choice] * rows[choice], in routing order."""
+
+    rows: Tensor
+    weights: Tensor
+    out: Tensor
+
+
+@op
+class SelectRows(Op):
+    """out[i] = x[index[i]]: from the step's rows to those that want logits."""
+
+    x: Tensor
+    index: Tensor
+    out: Tensor
+
+
+SAMPLER = np.dtype(
+    [
+        ("temperature", "f4"),
+        ("top_k", "i4"),
+        ("top_p", "f4"),
+        ("min_p", "f4"),
+        ("key", "u4", 2),
+        ("adjustments", "i4"),
+    ]
+)
+ADJUSTMENT = np.dtype([("token", "i4"), ("divisor", "f4"), ("shift", "f4")])
+MAX_ADJUSTMENTS = 2048
+
+
+@op
+class Sample(Op):
+    """Picks a token per row, or -1 if the row holds NaN or +infinity or allows no token.
+
+    A row of `settings` is a SAMPLER. It counts the ADJUSTMENTs in the same row of `adjustments`,
+    which name each token at most once.
+    """
+
+    logits: Tensor
+    settings: Tensor
+    adjustments: Tensor
+    out: Tensor
