@@ -1,7 +1,23 @@
 """Model files: GGUF, checkpoint import and the tokenizer."""
 
+from .checkpoint import Checkpoint, CheckpointImporter
+from .checkpoint_tensor import CheckpointTensor
+from .converter import convert
 from .gguf_reader import read_gguf
 from .gguf_writer import write_gguf
 from .model_file import ModelFile
+from .progress import Progress, progress_bars
+from .quantizer import quantize
 
-__all__ = ["ModelFile", "read_gguf", "write_gguf"]
+__all__ = [
+    "Checkpoint",
+    "CheckpointImporter",
+    "CheckpointTensor",
+    "ModelFile",
+    "Progress",
+    "convert",
+    "progress_bars",
+    "quantize",
+    "read_gguf",
+    "write_gguf",
+]

@@ -1,9 +1,9 @@
-"""Says what a file is when it is not GGUF."""
+"""Says what a file is when it is not the model file that was expected."""
 
 _GET_GGUF = "Give a .gguf file, a checkpoint folder or org/repo."
 
 
-def describe_foreign(head: bytes) -> str:
+def describe_foreign(head: bytes, expected: str = "GGUF") -> str:
     """The cause and the remedy, from a file's first bytes."""
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if not head:
@@ -19,7 +19,7 @@ def describe_foreign(head: bytes) -> str:
     if head[:4] in (b"lmgg", b"fmgg", b"tjgg", b"algg"):
         return "this is the GGML format that came before GGUF. Get a GGUF build of the model."
     if head.startswith((b"PK\x03\x04", b"\x80\x02")):
-        return f"this is a zip archive or a PyTorch file, not GGUF. {_GET_GGUF}"
+        return f"this is a zip archive or a PyTorch file, not {expected}. {_GET_GGUF}"
     if not any(head):
         return "the file starts with zeros, as an unfinished download does. Download it again."
-    return f"this is not a GGUF file (it starts with {head[:8]!r}). {_GET_GGUF}"
+    return f"this is not a {expected} file (it starts with {head[:8]!r}). {_GET_GGUF}"

@@ -1,0 +1,139 @@
+"""A folder saved by transformers, and the part of its import that a model plugin supplies."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..errors import ModelFileError
+from .checkpoint_tensor import STORED_TYPES, CheckpointTensor
+from .foreign import describe_foreign
+from .model_file import ModelFile, quoted
+
+_INDEX = "model.safetensors.index.json"
+
+
+def read_json(path: Path, *, required: bool = True) -> dict[str, Any]:
+    if not required and not path.exists():
+        return {}
+    if not path.is_file():
+        raise ModelFileError(
+            f"{path.parent}: there is no {path.name}."
+            " Give a whole checkpoint folder, or the path of a .gguf file."
+        )
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise ModelFileError(f"{path}: not readable as JSON ({error}). Get it again.") from error
+    if not isinstance(content, dict):
+        raise ModelFileError(f"{path}: this is not a JSON object. Get it again.")
+    return content
+
+
+def read_config(path: Path) -> ModelFile:
+    """config.json behind checked getters, without the keys that are null."""
+    return ModelFile(path, {k: v for k, v in read_json(path).items() if v is not None}, {})
+
+
+class _Stored(NamedTuple):
+    path: Path
+    offset: int
+    dtype: str
+    shape: tuple[int, ...]
+
+
+class Checkpoint:
+    """Remembers which tensors were taken, so that none is dropped in silence."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.config = read_config(folder / "config.json")
+        self._stored = {name: each for path in _shards(folder) for name, each in _contents(path)}
+        self.untaken = set(self._stored)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._stored
+
+    def take(self, name: str, *shape: int) -> CheckpointTensor:
+        if name not in self._stored:
+            raise ModelFileError(f"{self.folder}: the tensor {name} is missing. Download it again.")
+        stored = self._stored[name]
+        if stored.dtype not in STORED_TYPES:
+            raise ModelFileError(
+                f"{stored.path}: the tensor {name} is of type {stored.dtype}."
+                " Use the model's unquantised checkpoint, in BF16, F16 or F32."
+            )
+        if stored.shape != shape or 0 in shape:
+            raise ModelFileError(
+                f"{stored.path}: the tensor {name} has the shape {list(stored.shape)}, but"
+                f" config.json calls for {list(shape)}. Use the config.json of these weights."
+            )
+        self.skip(name)
+        return CheckpointTensor.stored(*stored)
+
+    def skip(self, name: str) -> None:
+        self.untaken.discard(name)
+
+
+@dataclass(frozen=True)
+class CheckpointImporter:
+    """Maps checkpoints of one `model_type` to one GGUF architecture.
+
+    `metadata` sees config.json alone, so that a model can be refused before its weights are
+    downloaded. Keys that start with "." get the architecture in front; ".block_count" is required.
+    `tensors` gives the weights by their GGUF names.
+    """
+
+    model_type: str
+    architecture: str
+    metadata: Callable[[ModelFile], Mapping[str, Any]]
+    tensors: Callable[[Checkpoint], Mapping[str, CheckpointTensor]]
+
+
+def _shards(folder: Path) -> list[Path]:
+    if (folder / "model.safetensors").exists():
+        return [folder / "model.safetensors"]
+    if not (folder / _INDEX).exists():
+        raise ModelFileError(
+            f"{folder}: there is neither model.safetensors nor {_INDEX}."
+            " Use a checkpoint in the safetensors format."
+        )
+    return [folder / name for name in shard_names(folder / _INDEX)]
+
+
+def shard_names(index: Path) -> list[str]:
+    places = read_json(index).get("weight_map")
+    if not isinstance(places, dict):
+        raise ModelFileError(f"{index}: there is no weight_map. Download it again.")
+    for name in places.values():
+        if not (isinstance(name, str) and name.isprintable() and name == Path(name).name):
+            raise ModelFileError(
+                f"{index}: {quoted(name)} is not a file's name. Download it again."
+            )
+    return sorted(set(places.values()))
+
+
+def _contents(path: Path) -> Iterator[tuple[str, _Stored]]:
+    from safetensors import SafetensorError, safe_open
+
+    if not path.is_file():
+        raise ModelFileError(f"{path}: this part of the checkpoint is missing. Download it.")
+    with path.open("rb") as file:
+        head = file.read(64)
+        if head[8:9] != b"{":
+            raise ModelFileError(f"{path}: {describe_foreign(head, 'safetensors')}")
+        # The library checks the header against the file, but has no BF16 for NumPy.
+        try:
+            safe_open(path, "numpy")  # type: ignore[no-untyped-call]
+        except SafetensorError as error:
+            raise ModelFileError(
+                f"{path}: damaged or cut short ({quoted(str(error))}). Download it again."
+            ) from error
+        length = int.from_bytes(head[:8], "little")
+        file.seek(8)
+        header = json.loads(file.read(length))
+    header.pop("__metadata__", None)
+    for name, entry in header.items():
+        offset = 8 + length + entry["data_offsets"][0]
+        yield name, _Stored(path, offset, entry["dtype"], tuple(entry["shape"]))
