@@ -8,16 +8,21 @@ from .gguf_writer import write_gguf
 from .model_file import ModelFile
 from .progress import Progress, progress_bars
 from .quantizer import quantize
+from .resolver import DEFAULT_MODEL, resolve_model
+from .tokenizer import Tokenizer
 
 __all__ = [
+    "DEFAULT_MODEL",
     "Checkpoint",
     "CheckpointImporter",
     "CheckpointTensor",
     "ModelFile",
     "Progress",
+    "Tokenizer",
     "convert",
     "progress_bars",
     "quantize",
     "read_gguf",
+    "resolve_model",
     "write_gguf",
 ]

@@ -11,7 +11,8 @@ from .checkpoint_tensor import STORED_TYPES, CheckpointTensor
 from .foreign import describe_foreign
 from .model_file import ModelFile, quoted
 
-_INDEX = "model.safetensors.index.json"
+SINGLE_SHARD = "model.safetensors"
+SHARD_INDEX = "model.safetensors.index.json"
 
 
 def read_json(path: Path, *, required: bool = True) -> dict[str, Any]:
@@ -92,14 +93,14 @@ class CheckpointImporter:
 
 
 def _shards(folder: Path) -> list[Path]:
-    if (folder / "model.safetensors").exists():
-        return [folder / "model.safetensors"]
-    if not (folder / _INDEX).exists():
+    if (folder / SINGLE_SHARD).exists():
+        return [folder / SINGLE_SHARD]
+    if not (folder / SHARD_INDEX).exists():
         raise ModelFileError(
-            f"{folder}: there is neither model.safetensors nor {_INDEX}."
+            f"{folder}: there is neither {SINGLE_SHARD} nor {SHARD_INDEX}."
             " Use a checkpoint in the safetensors format."
         )
-    return [folder / name for name in shard_names(folder / _INDEX)]
+    return [folder / name for name in shard_names(folder / SHARD_INDEX)]
 
 
 def shard_names(index: Path) -> list[str]:
@@ -125,7 +126,7 @@ def _contents(path: Path) -> Iterator[tuple[str, _Stored]]:
             raise ModelFileError(f"{path}: {describe_foreign(head, 'safetensors')}")
         # The library checks the header against the file, but has no BF16 for NumPy.
         try:
-            safe_open(path, "numpy")  # type: ignore[no-untyped-call]
+            safe_open(path, "numpy")
         except SafetensorError as error:
             raise ModelFileError(
                 f"{path}: damaged or cut short ({quoted(str(error))}). Download it again."

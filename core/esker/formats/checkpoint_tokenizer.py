@@ -16,6 +16,13 @@ from .vocabulary import (
     TokenType,
 )
 
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "generation_config.json",
+    "chat_template.jinja",
+)
+
 _USE_GGUF = "Use a GGUF build of the model."
 
 
@@ -39,7 +46,7 @@ def _metadata(folder: Path, vocabulary_size: int) -> dict[str, Any]:
     tokens, types = _tokens(path, tokenizer, settings, vocabulary_size)
     merges = tokenizer["model"]["merges"]
     special = _special_ids(folder, settings, tokens)
-    values = {
+    values: dict[str, Any] = {
         "model": "gpt2",
         "pre": splitting,
         "normalizer.nfc": SPLITTINGS[splitting].nfc,
@@ -112,7 +119,7 @@ def _special_ids(folder: Path, settings: dict[str, Any], tokens: list[str]) -> d
     def candidates(role: str) -> list[int]:
         named = settings.get(f"{role}_token")
         text = named["content"] if isinstance(named, dict) else named
-        ids = [tokens.index(text)] if text in tokens else []
+        ids: list[Any] = [tokens.index(text)] if text in tokens else []
         for config in configs:
             listed = config.get(f"{role}_token_id")
             ids += listed if isinstance(listed, list) else [listed]

@@ -81,7 +81,7 @@ def convert(
         write_gguf(out, metadata, weights)
     except OSError as error:
         raise EskerError(
-            f"{out} could not be written ({error}). Choose a folder with room that you may write to."
+            f"{out} could not be written ({error}). Check the folder and its free space."
         ) from error
 
 

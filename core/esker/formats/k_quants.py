@@ -88,9 +88,9 @@ def _half_bytes(column: Floats) -> Bytes:
     return column.astype("<f2").view(np.uint8)
 
 
-def _pack(fields: Bytes, bits: int) -> Bytes:
+def _pack(fields: NDArray[np.integer], bits: int) -> Bytes:
     """[blocks, runs, fields of a byte, run length] -> [blocks, bytes], first field lowest."""
-    packed = fields[:, :, 0].copy()
+    packed = fields[:, :, 0].astype(np.uint8)
     for field in range(1, fields.shape[2]):
         packed |= fields[:, :, field] << (bits * field)
     return packed.reshape(len(fields), -1)

@@ -1,6 +1,6 @@
 """How GGUF describes a byte-level BPE tokenizer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 PREFIX = "tokenizer.ggml."
@@ -23,6 +23,8 @@ class Splitting:
     nfc: bool = False
     whole_words: bool = False
     """A word that is a token is taken as it is, whatever the merges would make of it."""
+    adds_bos: bool = field(default=False, compare=False)
+    """For files that do not say."""
 
 
 GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -44,7 +46,7 @@ SPLITTINGS = {
     "smollm": Splitting((SINGLE_DIGITS, GPT2_WORDS)),
     "qwen2": Splitting((_words(r"\p{L}", r"\p{N}"),), nfc=True),
     "qwen35": Splitting((_words(r"\p{L}\p{M}", r"\p{N}"),), nfc=True),
-    "llama-bpe": Splitting((_words(r"\p{L}", r"\p{N}{1,3}"),), whole_words=True),
+    "llama-bpe": Splitting((_words(r"\p{L}", r"\p{N}{1,3}"),), whole_words=True, adds_bos=True),
 }
 """By the name in `tokenizer.ggml.pre`."""
 

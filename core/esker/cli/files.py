@@ -1,0 +1,74 @@
+"""The commands that get, make and describe model files."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..errors import EskerError
+
+_Model = Annotated[
+    str | None,
+    typer.Argument(
+        help="A GGUF file, a checkpoint folder, or org/repo or org/repo:QUANT on Hugging Face.",
+        show_default="a small Granite",
+    ),
+]
+_Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def pull(model: _Model = None, as_json: _Json = False) -> None:
+    """Download a model, convert it if need be, and print its path."""
+    from ..formats import read_gguf
+
+    _print_file(read_gguf(_resolve(model)).path, as_json)
+
+
+def convert(
+    folder: Annotated[Path, typer.Argument(help="A safetensors checkpoint.")],
+    out: Annotated[Path, typer.Argument(help="The GGUF file to write.")],
+    quant: Annotated[
+        str, typer.Option(help="Q4_K_M, Q5_K_M, Q6_K, Q8_0, Q4_0, F16, BF16 or F32.")
+    ] = "Q4_K_M",
+    force: Annotated[bool, typer.Option("--force", help="Replace OUT if it exists.")] = False,
+    as_json: _Json = False,
+) -> None:
+    """Convert a checkpoint to a GGUF file."""
+    from .. import formats
+    from ..hooks import checkpoint_importers
+
+    if not folder.is_dir():
+        raise EskerError(
+            f"{folder} is not a folder. Give a checkpoint's, or use `esker pull` for org/repo."
+        )
+    if out.is_file() and not force:
+        raise EskerError(f"{out} already exists. Choose another name, or add --force.")
+    with formats.progress_bars() as progress:
+        formats.convert(folder, out, quant, checkpoint_importers(), progress)
+    _print_file(out, as_json)
+
+
+def inspect(
+    model: _Model = None,
+    tensors: Annotated[bool, typer.Option("--tensors", help="List every tensor too.")] = False,
+    as_json: _Json = False,
+) -> None:
+    """Describe a model file: its size, weight types and metadata."""
+    from ..formats import read_gguf
+    from ..formats.summary import summarize, summary_lines
+
+    summary = summarize(read_gguf(_resolve(model)))
+    print(json.dumps(summary) if as_json else "\n".join(summary_lines(summary, tensors)))
+
+
+def _resolve(model: str | None) -> Path:
+    from ..formats import progress_bars, resolve_model
+    from ..hooks import checkpoint_importers
+
+    with progress_bars() as progress:
+        return resolve_model(model, checkpoint_importers(), progress)
+
+
+def _print_file(path: Path, as_json: bool) -> None:
+    print(json.dumps({"path": str(path), "bytes": path.stat().st_size}) if as_json else path)

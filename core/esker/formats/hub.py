@@ -1,0 +1,173 @@
+"""Gets models from Hugging Face.
+
+GGUF files go to esker's storage. Checkpoints go to the hub's own cache, where other tools may
+already have put them, and only their conversion is esker's.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import HfApi, constants, errors, hf_hub_download, try_to_load_from_cache
+from huggingface_hub.utils.tqdm import tqdm
+
+from ..errors import EskerError, ModelFileError
+from .checkpoint import SHARD_INDEX, SINGLE_SHARD, CheckpointImporter, read_config, shard_names
+from .checkpoint_tokenizer import TOKENIZER_FILES
+from .converter import convert, find_importer, require_free_disk
+from .gguf_reader import read_gguf
+from .model_file import quoted
+from .progress import Progress
+from .published import PublishedBuilds
+from .recipes import DEFAULT_RECIPE, find_recipe
+
+Fetch = Callable[[Path, Progress], Path]
+"""Puts a model into a folder that the caller has to itself, and gives its path."""
+
+_TIMEOUT_SECONDS = 20
+
+
+class _UnreachableError(EskerError):
+    pass
+
+
+def find_build(repository: str, quant: str, importers: Sequence[CheckpointImporter]) -> Fetch:
+    """Only asks the hub what it has: nothing is written until the result is called."""
+    try:
+        with _explained(repository):
+            info = HfApi().model_info(repository, timeout=_TIMEOUT_SECONDS)
+    except _UnreachableError:
+        folder = _cached_checkpoint(repository)
+        if folder is None:
+            raise
+        return partial(_convert, repository, quant, importers, lambda progress: folder)
+    files = [sibling.rfilename for sibling in info.siblings or []]
+    builds = PublishedBuilds(repository, files)
+    if file := builds.find(quant):
+        return partial(_fetch_gguf, repository, file)
+    if "config.json" in files and (SINGLE_SHARD in files or SHARD_INDEX in files):
+        find_recipe(quant or DEFAULT_RECIPE)
+        checkpoint = partial(_fetch_checkpoint, repository, files, importers)
+        return partial(_convert, repository, quant, importers, checkpoint)
+    if builds:
+        raise builds.lacking(quant)
+    raise EskerError(
+        f"{repository} holds neither GGUF files nor a safetensors checkpoint. Name one that does."
+    )
+
+
+def _fetch_gguf(repository: str, file: str, home: Path, progress: Progress) -> Path:
+    model = home / Path(file).name
+    if not model.is_file():
+        [downloaded] = _download(repository, [file], progress, local_dir=home / ".download")
+        try:
+            read_gguf(downloaded)
+        except ModelFileError:
+            downloaded.unlink()
+            raise
+        downloaded.replace(model)
+    return model
+
+
+def _convert(
+    repository: str,
+    quant: str,
+    importers: Sequence[CheckpointImporter],
+    checkpoint: Callable[[Progress], Path],
+    home: Path,
+    progress: Progress,
+) -> Path:
+    recipe = find_recipe(quant or DEFAULT_RECIPE).name
+    model = home / f"{home.name}-{recipe}.gguf"
+    if not model.is_file():
+        convert(checkpoint(progress), model, recipe, importers, progress, name=repository)
+    return model
+
+
+def _fetch_checkpoint(
+    repository: str, files: list[str], importers: Sequence[CheckpointImporter], progress: Progress
+) -> Path:
+    [config] = _download(repository, ["config.json"], progress)
+    find_importer(read_config(config), importers)
+    folder = config.parent
+    small = [name for name in (*TOKENIZER_FILES, SHARD_INDEX) if name in files]
+    _download(repository, small, progress, revision=folder.name)
+    shards = [SINGLE_SHARD] if SINGLE_SHARD in files else shard_names(folder / SHARD_INDEX)
+    _download(repository, shards, progress, revision=folder.name)
+    return folder
+
+
+def _cached_checkpoint(repository: str) -> Path | None:
+    config = try_to_load_from_cache(repository, "config.json")
+    if not isinstance(config, str):
+        return None
+    folder = Path(config).parent
+    shards = (
+        shard_names(folder / SHARD_INDEX) if (folder / SHARD_INDEX).exists() else [SINGLE_SHARD]
+    )
+    needed = [*shards, "tokenizer.json", "tokenizer_config.json"]
+    return folder if all((folder / name).exists() for name in needed) else None
+
+
+def _download(
+    repository: str,
+    files: Sequence[str],
+    progress: Progress,
+    revision: str | None = None,
+    local_dir: Path | None = None,
+) -> list[Path]:
+    get = partial(hf_hub_download, repository, revision=revision, local_dir=local_dir)
+    with _explained(repository):
+        planned: list[Any] = [get(file, dry_run=True) for file in files]
+        needed = sum(each.file_size or 0 for each in planned if each.will_download)
+        require_free_disk((local_dir or Path(constants.HF_HUB_CACHE)) / repository, needed)
+        return [Path(get(file, tqdm_class=_bar(file, progress))) for file in files]
+
+
+def _bar(file: str, progress: Progress) -> type[tqdm]:
+    class Bar(tqdm):
+        """The hub reports to a tqdm bar. This one draws nothing, and passes the count on."""
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
+
+        def update(self, n: float | None = 1) -> None:
+            self.n += n or 0
+            progress(f"Downloading {file}", int(self.n), int(self.total or 0))
+
+    return Bar
+
+
+@contextmanager
+def _explained(repository: str) -> Iterator[None]:
+    try:
+        yield
+    except errors.GatedRepoError as error:
+        raise EskerError(
+            f"{repository} is gated. Accept its terms on Hugging Face, and set HF_TOKEN."
+        ) from error
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        raise EskerError(
+            f"{repository} is neither a path here nor a repository on Hugging Face."
+            " Check the spelling, or set HF_TOKEN if it is private."
+        ) from error
+    except errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        if status < 500 and status != 429:
+            raise EskerError(
+                f"Hugging Face refused {repository} (HTTP {status}). Check the name and HF_TOKEN."
+            ) from error
+        raise _UnreachableError(
+            f"Hugging Face could not serve {repository} (HTTP {status}). Try again later."
+        ) from error
+    except EskerError:
+        raise
+    except Exception as error:  # the hub's HTTP client, and so its errors, differ between versions
+        if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
+            raise  # a fault of the disk, not of the network
+        raise _UnreachableError(
+            f"{repository} could not be fetched from Hugging Face ({quoted(str(error))})."
+            " Check the network and try again, or give a local file."
+        ) from error

@@ -1,0 +1,134 @@
+"""From what a user calls a model to a GGUF file on this machine."""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..errors import EskerError
+from ..host import storage_root
+from ..host.storage import read_versioned, write_versioned
+from .checkpoint import CheckpointImporter, read_config
+from .converter import convert, find_importer
+from .progress import Progress, silent
+from .recipes import DEFAULT_RECIPE, find_recipe
+
+DEFAULT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
+
+_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.gguf)(?<!\.safetensors)", re.ASCII)
+_RECORD_VERSION = 1
+_WAIT_SECONDS = 3600
+
+
+def resolve_model(
+    name: str | os.PathLike[str] | None,
+    importers: Sequence[CheckpointImporter],
+    progress: Progress = silent,
+) -> Path:
+    """`name` is a GGUF file, a checkpoint `folder[:quant]`, or `org/repo[:quant]` on Hugging Face.
+
+    What has to be downloaded or converted is kept, and found again without the network.
+    """
+    name = DEFAULT_MODEL if name is None else os.fspath(name)
+    try:
+        place, quant = name, ""
+        if ":" in name and not _expanded(name).exists():
+            place, _, quant = name.rpartition(":")
+        path = _expanded(place)
+        if place and path.is_dir():
+            return _from_folder(path.resolve(), quant or DEFAULT_RECIPE, importers, progress)
+        if place and path.exists() and not quant:
+            return path
+        if _REPOSITORY.fullmatch(place):
+            return _from_hub(place, quant, importers, progress)
+    except OSError as error:
+        raise EskerError(
+            f"{name!r} could not be prepared ({error})."
+            " Check the path, and that ESKER_HOME is writable and has room."
+        ) from error
+    raise EskerError(
+        f"There is no file or folder {name!r}."
+        " Give a .gguf file, a checkpoint folder, or org/repo[:quant] on Hugging Face."
+    )
+
+
+def _expanded(name: str) -> Path:
+    return Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises for an unknown user)
+
+
+def _from_folder(
+    folder: Path, quant: str, importers: Sequence[CheckpointImporter], progress: Progress
+) -> Path:
+    recipe = find_recipe(quant).name
+    parts = sorted(p for p in folder.iterdir() if p.suffix in (".json", ".jinja", ".safetensors"))
+    state = [(p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in parts if p.exists()]
+    home = storage_root() / "models" / "local" / f"{folder.name[:50]}-{_digest(str(folder))}"
+    model = home / f"{recipe}-{_digest(state)}.gguf"
+    if not model.is_file():
+        find_importer(read_config(folder / "config.json"), importers)
+        with _alone_in(home, progress):
+            if not model.is_file():
+                convert(folder, model, recipe, importers, progress)
+            for outdated in set(home.glob(f"{recipe}-*.gguf")) - {model}:
+                outdated.unlink()
+    return model
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:12]
+
+
+def _from_hub(
+    repository: str, quant: str, importers: Sequence[CheckpointImporter], progress: Progress
+) -> Path:
+    home = storage_root() / "models" / "hub" / repository
+    record, key = home / "builds.json", quant.upper()
+
+    def builds() -> dict[str, str]:
+        return dict((read_versioned(record, _RECORD_VERSION) or {}).get("builds", {}))
+
+    def kept() -> Path | None:
+        known = builds()
+        name = known.get(key) or known.get(key or DEFAULT_RECIPE)
+        return home / name if name and (home / name).is_file() else None
+
+    if model := kept():
+        return model
+    from .hub import find_build
+
+    fetch = find_build(repository, quant, importers)
+    with _alone_in(home, progress):
+        model = kept() or fetch(home, progress)
+        names = {key: model.name}
+        if not key and model.stem.upper().endswith(DEFAULT_RECIPE):
+            names[DEFAULT_RECIPE] = model.name
+        write_versioned(record, _RECORD_VERSION, {"builds": builds() | names})
+    return model
+
+
+@contextmanager
+def _alone_in(home: Path, progress: Progress) -> Iterator[None]:
+    """Keeps other processes from doing the same work, and clears up after one that was killed."""
+    from filelock import FileLock, Timeout
+
+    home.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(home / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        progress("Waiting for another esker that is preparing this model", 0, 0)
+        try:
+            lock.acquire(timeout=_WAIT_SECONDS)
+        except Timeout:
+            raise EskerError(
+                f"Another process is still preparing {home}. Let it finish or stop it, and retry."
+            ) from None
+    try:
+        for abandoned in home.glob(".partial-*"):
+            shutil.rmtree(abandoned)
+        yield
+    finally:
+        lock.release()
