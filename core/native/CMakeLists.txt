@@ -1,0 +1,5 @@
+add_library(esker_dispatch MODULE dispatcher.cpp splitter.cpp)
+target_compile_options(esker_dispatch PRIVATE -Wall -Wextra)
+target_link_libraries(esker_dispatch PRIVATE Threads::Threads)
+install(TARGETS esker_dispatch LIBRARY DESTINATION esker/native)
+install(FILES esker_dispatch.h DESTINATION esker/native)

@@ -24,6 +24,92 @@ typedef struct {
 /* Returns when `out` is written. Not called while another call on `context` runs. */
 typedef void (*esker_expert_fn)(void* context, const esker_expert_job* job);
 
+/* The mailbox lies in pinned memory. For each layer of a step, in order:
+ *
+ *   1. The card writes `routes`, and `inputs` if an expert is absent, then sets RUNG.
+ *   2. The dispatcher writes `orders` and ORDER_COUNT, then sets ORDERED.
+ *   3. The dispatcher has the CPU write the other misses' `results`, then sets COMPUTED.
+ *
+ * The card waits for 2 only after a miss, and for 3 only after one that was not ordered. It stops
+ * waiting at ABORT. When its own patience ends it writes LATE_LAYER (from 1) and sets ABORT.
+ * Each change of PROGRESS renews both sides' patience.
+ */
+enum { ESKER_ABORT, ESKER_PROGRESS, ESKER_LATE_LAYER };
+enum {
+  ESKER_RUNG,
+  ESKER_ORDERED,
+  ESKER_COMPUTED,
+  ESKER_ORDER_COUNT,
+  ESKER_HOST_PAIR_COUNT,
+  ESKER_SIGNAL_WORDS = 16
+};
+enum { ESKER_WINDOW_ROWS = 32 };
+
+/* Copy `expert` from its pinned record to a slot, where it replaces `victim` (or -1). */
+typedef struct {
+  int64_t record, slot_address, expert, victim;
+} esker_order;
+
+typedef struct {
+  esker_expert_job job; /* only its shape is read */
+  int32_t first;        /* its first expert's number among all layers' */
+  int32_t pool;
+  uint64_t offsets[3], bytes[3]; /* of the matrices, within a record */
+  double pull_seconds, cpu_seconds, cpu_extra_row_seconds;
+} esker_layer;
+
+/* All that it points to must outlive the dispatcher. */
+typedef struct {
+  const esker_layer* layers;
+  int32_t layer_count, pool_count;
+
+  const uint64_t* host_table; /* [expert, 3] */
+  const uint64_t* records;    /* [expert]: its pinned record, or 0 */
+  int32_t pulls_pageable;     /* whether an expert without a record may be ordered */
+  uint64_t* table;            /* [expert, 3]: the host's copy of the card's table */
+  int32_t* owners;            /* [slot]: its expert, or -1 */
+  const uint64_t* slot_addresses;
+  const int32_t* victims;     /* slots, pool after pool, the least missed first */
+  const int32_t* victim_ends; /* [pool] */
+
+  int32_t* control;
+  int32_t* signals;      /* [layer, ESKER_SIGNAL_WORDS] */
+  const int32_t* routes; /* [layer, ESKER_WINDOW_ROWS, top_k] */
+  const float* inputs;
+  esker_order* orders;
+  float* results;
+  int32_t* host_pairs; /* the rows of `results` that the CPU writes */
+
+  esker_expert_fn worker;
+  void* worker_context;
+  double cpu_patience, card_patience; /* seconds without progress */
+  int64_t* counts;                    /* routings so far: hit, copied, cpu, disk */
+} esker_setup;
+
+enum { ESKER_NO_FAULT, ESKER_CARD_LATE, ESKER_CPU_LATE };
+typedef struct {
+  int32_t side, layer;
+} esker_fault;
+
+typedef struct esker_dispatcher esker_dispatcher;
+
+/* Starts the thread, which sleeps between steps. Null if it cannot. */
+ESKER_API esker_dispatcher* esker_dispatcher_open(const esker_setup* setup);
+
+/* Clears the signals and has the thread serve one step. */
+ESKER_API void esker_dispatcher_begin(esker_dispatcher* self, int32_t rows);
+
+/* For a Program cut into segments, where the host does the card's part: 1 and 2 above, then 3. */
+ESKER_API esker_fault esker_dispatcher_ring(esker_dispatcher* self, int32_t layer);
+ESKER_API esker_fault esker_dispatcher_await_rows(esker_dispatcher* self, int32_t layer);
+
+/* Sleeps for at most `seconds`. Nonzero once the step is served or has failed. */
+ESKER_API int32_t esker_dispatcher_finish(esker_dispatcher* self, double seconds);
+ESKER_API esker_fault esker_dispatcher_fault(esker_dispatcher* self);
+
+/* Zero if the worker has not returned. The thread is then left behind, with its memory. */
+ESKER_API int32_t esker_dispatcher_close(esker_dispatcher* self);
+
 #ifdef __cplusplus
 }
 #endif

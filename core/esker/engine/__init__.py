@@ -1,0 +1,1 @@
+"""Stages, the passes that run their Programs, and the scheduler."""

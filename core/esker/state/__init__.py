@@ -1,0 +1,1 @@
+"""What sequences leave behind: KV pages and recurrent state."""

@@ -1,0 +1,22 @@
+"""The built-in architectures."""
+
+from typing import TYPE_CHECKING
+
+from esker.hooks import hookimpl
+
+if TYPE_CHECKING:
+    from esker.nn import Architecture
+
+
+@hookimpl
+def esker_architectures() -> "list[Architecture]":
+    from esker.nn import Architecture
+
+    from . import granitemoe, qwen3moe
+    from .granitemoe_checkpoint import GRANITEMOE_IMPORTER
+    from .qwen3moe_checkpoint import QWEN3MOE_IMPORTER
+
+    return [
+        Architecture("granitemoe", granitemoe.build, GRANITEMOE_IMPORTER),
+        Architecture("qwen3moe", qwen3moe.build, QWEN3MOE_IMPORTER),
+    ]

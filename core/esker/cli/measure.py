@@ -1,0 +1,83 @@
+"""`esker bench` and `esker score`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..errors import EskerError
+from .options import Json, Model, Options
+
+_Tokens = Annotated[Path | None, typer.Option(help="A file of little-endian int32 token ids.")]
+
+
+def bench(
+    model: Model = None,
+    tokens: _Tokens = None,
+    prompt: Annotated[int, typer.Option(min=1, help="Tokens of the prompt.")] = 512,
+    warm: Annotated[int, typer.Option(min=0, help="Untimed steps after it.")] = 16,
+    decode: Annotated[int, typer.Option(min=1, help="Timed steps.")] = 128,
+    as_json: Json = False,
+    *,
+    options: Options,
+) -> None:
+    """Measure the speed of a prompt and of decoding. Without --tokens, the ids are random."""
+    from ..api import load, measure
+    from ..host.sizes import format_size
+    from .inputs import read_tokens
+
+    ids = read_tokens(tokens) if tokens else None
+    with load(model, **options, cache_profile=False) as engine:
+        report = measure.bench(engine, ids, prompt, warm, decode)
+    if as_json:
+        print(json.dumps(report))
+        return
+    routings = sum(report["experts"].values()) or 1
+    roads = ", ".join(f"{count / routings:.1%} {road}" for road, count in report["experts"].items())
+    per_token = sum(report["bytes_per_token"].values())
+    print(f"device   {report['backend']}: {report['device']} ({report['driver']})")
+    print(f"prefill  {report['prefill_tps']:.1f} tokens/s")
+    print(f"decode   {report['decode_tps']:.1f} tokens/s, {per_token / 1e9:.2f} GB read for each")
+    print(f"experts  {roads}")
+    print(f"memory   {format_size(report['peak_memory'])} of RAM at the peak")
+
+
+def score(
+    model: Model = None,
+    text: Annotated[Path | None, typer.Option(help="A text file.")] = None,
+    tokens: _Tokens = None,
+    last: Annotated[int | None, typer.Option(min=1, help="Only the last N positions.")] = None,
+    logits: Annotated[Path | None, typer.Option(help="Write their logits to this .npy.")] = None,
+    against: Annotated[
+        Path | None, typer.Option(help="Report the KL divergence from these saved logits.")
+    ] = None,
+    as_json: Json = False,
+    *,
+    options: Options,
+) -> None:
+    """Measure a text's perplexity, and save or compare its logits."""
+    import numpy as np
+
+    from ..api import load, measure
+    from ..host import replacing
+    from .inputs import read_logits, read_text, read_tokens
+
+    if text and not tokens:
+        source: str | list[int] = read_text(text)
+    elif tokens and not text:
+        source = read_tokens(tokens)
+    else:
+        raise EskerError("There is nothing to score, or two things. Give --text or --tokens.")
+    saved = read_logits(against) if against else None
+    with load(model, **options, cache_profile=False) as engine:
+        report, kept = measure.score(engine, source, last, saved, keep=logits is not None)
+    if logits and kept is not None:
+        with replacing(logits) as partial, partial.open("wb") as file:
+            np.save(file, kept)
+    if as_json:
+        print(json.dumps(report))
+        return
+    for name in ("tokens", "perplexity", "kl_divergence"):
+        if report[name] is not None:
+            print(f"{name.replace('_', ' '):14}{report[name]:.6g}")

@@ -1,0 +1,75 @@
+"""Options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+Model = Annotated[
+    str | None,
+    typer.Argument(
+        help="A GGUF file, a checkpoint folder, or org/repo or org/repo:QUANT on Hugging Face.",
+        show_default="a small Granite",
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+Options = dict[str, Any]
+_Group = dict[str, tuple[Any, str, str | None]]  # name -> type, help, placeholder
+
+_ENGINE: _Group = {
+    "backend": (str, "auto, cpu, or one that `esker devices` lists.", "NAME"),
+    "device": (list[str], "Which card, and its budget.", "BACKEND:INDEX[=SIZE]"),
+    "option": (list[str], "A setting of the backend, such as isa=avx2.", "NAME=VALUE"),
+    "vram": (str, "All that the driver may count for esker, such as 12GiB.", "SIZE"),
+    "ram": (str, "The most RAM to fill with the model.", "SIZE"),
+    "expert_cache": (str, "Device memory for experts, or their share.", "SIZE|PERCENT"),
+    "cache_policy": (str, "How to choose the experts that stay on the card.", "NAME"),
+    "threads": (int, "CPU threads. By default, one per physical core.", None),
+    "context": (int, "Tokens of prompt and reply. By default, what memory affords.", None),
+    "chunk": (int, "Tokens of a prompt to read at once.", None),
+    "handoff": (str, "How a card hands experts to the CPU.", "auto|doorbells|segments"),
+    "reproducible": (bool, "Run every expert on the card, for repeatable output.", None),
+}
+_SAMPLING: _Group = {
+    "temperature": (float, "0 takes the likeliest token. Default 0.7.", None),
+    "top_k": (int, "Keep this many tokens; 0 keeps all. Default 40.", None),
+    "top_p": (float, "Keep this much probability. Default 0.95.", None),
+    "min_p": (float, "Keep tokens at least this likely, relative to the best.", None),
+    "repeat_penalty": (float, "Divides the logits of recent tokens.", None),
+    "presence_penalty": (float, "Subtracted from the logits of recent tokens.", None),
+    "frequency_penalty": (float, "Subtracted for each time that a token occurred.", None),
+    "penalty_window": (int, "How many tokens are recent. Default 64.", None),
+    "seed": (int, "The same seed gives the same draws.", None),
+}
+_GROUPS = {"options": _ENGINE, "sampling": _SAMPLING}
+
+
+def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    """A parameter called `options` or `sampling` becomes those flags, and gets the ones given."""
+    own = inspect.signature(command).parameters
+    groups = {name: group for name, group in _GROUPS.items() if name in own}
+    flags = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[kind | None, typer.Option(help=text, metavar=placeholder)],
+        )
+        for group in groups.values()
+        for name, (kind, text, placeholder) in group.items()
+    ]
+
+    @functools.wraps(command)
+    def gathered(**arguments: Any) -> None:
+        for parameter, group in groups.items():
+            values = {name: arguments.pop(name) for name in group}
+            arguments[parameter] = {k: v for k, v in values.items() if v not in (None, [])}
+        command(**arguments)
+
+    kept = [parameter for name, parameter in own.items() if name not in groups]
+    gathered.__signature__ = inspect.Signature([*kept, *flags])  # type: ignore[attr-defined]
+    gathered.__annotations__ = {p.name: p.annotation for p in (*kept, *flags)}
+    return gathered

@@ -1,0 +1,104 @@
+"""`esker run`: one answer, or a chat."""
+
+import json
+import sys
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..errors import EskerError
+from .options import Json, Model, Options
+
+if TYPE_CHECKING:
+    from ..api import Engine, Reply
+
+
+def run(
+    model: Model = None,
+    prompt: Annotated[
+        str | None,
+        typer.Option("--prompt", "-p", help="Without it: piped input, or else a chat."),
+    ] = None,
+    max_tokens: Annotated[
+        int | None, typer.Option("--max-tokens", "-n", min=1, help="The longest reply.")
+    ] = None,
+    system: Annotated[str | None, typer.Option(help="A system message.")] = None,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Continue the text, with no template.")
+    ] = False,
+    as_json: Json = False,
+    *,
+    options: Options,
+    sampling: Options,
+) -> None:
+    """Answer a prompt, or chat in the terminal."""
+    from ..api import load
+    from ..engine.sampling import Sampling
+
+    Sampling(**sampling)  # a mistake should show before the model loads
+    if raw and system is not None:
+        raise EskerError("--raw uses no template, so it has no place for --system. Drop one.")
+    if prompt is None and not sys.stdin.isatty():
+        prompt = _read_piped_input()
+    if prompt is not None and not prompt.strip():
+        raise EskerError("The prompt is empty. Give one with -p.")
+    messages = [] if system is None else [{"role": "system", "content": system}]
+
+    with load(model, **options) as engine:
+
+        def answer(text: str) -> None:
+            messages.append({"role": "user", "content": text})
+            if raw:
+                reply = engine.complete(text, max_tokens=max_tokens, stream=True, **sampling)
+            else:
+                reply = engine.chat(messages, max_tokens=max_tokens, stream=True, **sampling)
+            (_print_json if as_json else _print_stream)(engine, reply)
+            messages.append({"role": "assistant", "content": reply.text})
+
+        if prompt is not None:
+            answer(prompt)
+            return
+        print("Type a message. Ctrl-D ends the chat.", file=sys.stderr)
+        while (line := _ask()) is not None:
+            if line.strip():
+                answer(line)
+
+
+def _read_piped_input() -> str:
+    from .inputs import decode_text
+
+    return decode_text(sys.stdin.buffer.read(), "The input")
+
+
+def _ask() -> str | None:
+    try:
+        return input("> ")
+    except EOFError:
+        print()
+        return None
+
+
+def _print_stream(engine: "Engine", reply: "Reply") -> None:
+    from ..formats.progress import printable
+
+    for piece in reply:
+        if sys.stdout.isatty():  # a model must not be able to command the terminal
+            piece = "".join(c if c in "\n\t" or c > "\x9f" else printable(c) for c in piece)
+        print(piece, end="", flush=True)
+    print(flush=True)
+    experts = reply.experts
+    routings = sum(asdict(experts).values())
+    cache = f", {experts.hit / routings:.0%} expert hits" if experts.hit else ""
+    print(
+        f"[{engine.backend}] {reply.prompt_tokens} prompt tokens at {reply.prefill_tps:.1f}/s,"
+        f" {len(reply.tokens)} generated at {reply.decode_tps:.1f}/s{cache}"
+        + (", cut at the limit" if reply.finish_reason == "length" else ""),
+        file=sys.stderr,
+    )
+
+
+def _print_json(engine: "Engine", reply: "Reply") -> None:
+    fields = ("tokens", "prompt_tokens", "finish_reason", "prefill_tps", "decode_tps")
+    report = {"text": "".join(reply)} | {name: getattr(reply, name) for name in fields}
+    print(json.dumps(report | {"backend": engine.backend, "experts": asdict(reply.experts)}))

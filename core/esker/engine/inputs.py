@@ -1,0 +1,62 @@
+"""Turns spans into the contents of a Program's inputs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..tensor.ops import ADJUSTMENT, MAX_ADJUSTMENTS, SAMPLER
+from .messages import Draw, Span
+
+DEAD = -1
+
+
+def row_inputs(spans: Sequence[Span], slots: Sequence[int], rows: int) -> dict[str, ArrayLike]:
+    """Padded to `rows` with dead rows."""
+    tokens, positions, sequences, settled = np.zeros((4, rows), np.int32)
+    row = 0
+    for span, slot in zip(spans, slots, strict=True):
+        end = row + len(span.tokens)
+        tokens[row:end] = span.tokens
+        positions[row:end] = np.arange(span.start, span.end)
+        sequences[row:end] = slot
+        settled[row : end - span.tentative] = 1
+        row = end
+    positions[row:] = DEAD
+    return {"tokens": tokens, "positions": positions, "sequences": sequences, "settled": settled}
+
+
+def commit_inputs(spans: Sequence[Span], lengths: Sequence[int], rows: int) -> dict[str, ArrayLike]:
+    """Replays only the tentative rows that were accepted."""
+    positions = np.full(rows, DEAD, np.int32)
+    end = 0
+    for span, length in zip(spans, lengths, strict=True):
+        end += len(span.tokens)
+        accepted = np.arange(span.end - span.tentative, length)
+        positions[end - span.tentative :][: len(accepted)] = accepted
+    return {"positions": positions, "settled": positions != DEAD}
+
+
+def wanted_rows(spans: Sequence[Span]) -> list[tuple[int, Draw]]:
+    wanted: list[tuple[int, Draw]] = []
+    end = 0
+    for span in spans:
+        end += len(span.tokens)
+        wanted += enumerate(span.draws, end - len(span.draws))
+    return wanted
+
+
+def output_inputs(wanted: Sequence[tuple[int, Draw]], outputs: int) -> dict[str, ArrayLike]:
+    """Padded to `outputs` with the first row."""
+    index, samplers = np.zeros(outputs, np.int32), np.zeros(outputs, SAMPLER)
+    for at, (row, draw) in enumerate(wanted):
+        index[at] = row
+        cuts = draw.top_k, draw.top_p, draw.min_p
+        samplers[at] = draw.temperature, *cuts, draw.key, len(draw.adjustments)
+    inputs: dict[str, ArrayLike] = {"output_rows": index, "samplers": samplers.view(np.int32)}
+    if any(len(draw.adjustments) for _, draw in wanted):
+        adjustments = np.zeros((len(wanted), MAX_ADJUSTMENTS), ADJUSTMENT)
+        for row_adjustments, (_, draw) in zip(adjustments, wanted, strict=True):
+            row_adjustments[: len(draw.adjustments)] = draw.adjustments
+        inputs["adjustments"] = adjustments.view(np.int32)
+    return inputs

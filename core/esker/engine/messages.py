@@ -1,0 +1,68 @@
+"""All that passes to and from a stage: plain data, so that a stage may be in another process."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..tensor.ops import ADJUSTMENT
+
+
+@dataclass(frozen=True)
+class Draw:
+    """How one row's token is picked. The default takes the likeliest."""
+
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    key: tuple[int, int] = (0, 0)
+    adjustments: NDArray[Any] = field(default_factory=lambda: np.empty(0, ADJUSTMENT))
+
+
+@dataclass(frozen=True)
+class Span:
+    """Consecutive rows of one sequence."""
+
+    sequence: int
+    start: int
+    tokens: list[int]
+    draws: tuple[Draw, ...] = ()
+    """One for each of the last rows that want a token."""
+    tentative: int = 0
+    """How many of the last rows count only once they are committed."""
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.tokens)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A window of spans of different sequences, or a prompt chunk of one span."""
+
+    spans: tuple[Span, ...]
+    keep_logits: bool = False
+    hidden: NDArray[np.float32] | None = None
+    """What the stage before gave."""
+
+    @property
+    def rows(self) -> int:
+        return sum(len(span.tokens) for span in self.spans)
+
+
+@dataclass(frozen=True)
+class Result:
+    """The last stage gives a token for each draw, or -1 where the logits were not numbers."""
+
+    tokens: list[int] = field(default_factory=list)
+    logits: NDArray[np.float32] | None = None
+    hidden: NDArray[np.float32] | None = None
+
+    @staticmethod
+    def join(results: Sequence["Result"]) -> "Result":
+        logits = [result.logits for result in results if result.logits is not None]
+        tokens = [token for result in results for token in result.tokens]
+        return Result(tokens, np.concatenate(logits) if logits else None)

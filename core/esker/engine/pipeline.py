@@ -1,0 +1,52 @@
+"""The stages of a model, in order. One device is the case of one stage."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ..experts import ExpertCounts
+from ..state.layout import SavedSequence
+from .messages import Batch, Result
+from .stage import Stage
+
+
+class Pipeline:
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        self.stages = stages
+        self.chunk = min(stage.chunk() for stage in stages)
+
+    def step(self, batch: Batch) -> Result:
+        for stage in self.stages[:-1]:
+            batch = replace(batch, hidden=stage.step(batch).hidden)
+        return self.stages[-1].step(batch)
+
+    def commit(self, accepted: Mapping[int, int]) -> None:
+        for stage in self.stages:
+            stage.commit(accepted)
+
+    def settle(self) -> None:
+        for stage in self.stages:
+            stage.settle()
+
+    def fork(self, source: int, target: int) -> None:
+        for stage in self.stages:
+            stage.fork(source, target)
+
+    def save(self, sequence: int) -> SavedSequence:
+        saved = [stage.save(sequence) for stage in self.stages]
+        parts = {name: part for each in saved for name, part in each.parts.items()}
+        return SavedSequence(saved[0].length, parts)
+
+    def load(self, sequence: int, saved: SavedSequence) -> None:
+        for stage in self.stages:
+            stage.load(sequence, saved)
+
+    def release(self, sequence: int) -> None:
+        for stage in self.stages:
+            stage.release(sequence)
+
+    def counts(self) -> ExpertCounts:
+        return sum((stage.counts() for stage in self.stages), ExpertCounts())
+
+    def close(self) -> None:
+        for stage in self.stages:
+            stage.close()

@@ -1,0 +1,159 @@
+"""Puts a stage's weights and experts where its plan says, and makes the passes that suit that."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..device import Device, Queue
+from ..device.session import Session
+from ..device.slabs import SlabAllocator
+from ..errors import UnavailableError
+from ..experts import CachePolicy
+from ..experts.cache import ExpertCache
+from ..experts.costs import ALWAYS_PULL, NEVER_PULL, MissCosts, stored_costs
+from ..experts.dispatcher import Dispatcher
+from ..experts.policy import load_profile, save_profile
+from ..experts.store import ExpertStore
+from ..placement.plan import Handoff, StagePlan
+from ..placement.planner import staging_bytes
+from ..tensor import ExpertBank, Program, aligned
+from .buffers import Buffers
+from .passes import DoorbellPass, Pass, ResidentPass, SegmentedPass, StreamedPass
+
+_COPY_SECONDS_PER_STEP = 5e-4
+_MOST_COPIES_PER_STEP = 8
+
+
+@dataclass(frozen=True)
+class Host:
+    """What a card's stage needs of the host when not every expert fits."""
+
+    cpu: Device
+    threads: int
+    policy: Callable[[int], CachePolicy]
+    profile: Path | None = None
+    costs: MissCosts | None = None
+    """In place of measured ones."""
+
+
+def place_weights(session: Session, plan: StagePlan) -> dict[Any, int]:
+    if session.device.info.is_host:
+        return {weight: weight.data.ctypes.data for weight in plan.weights}
+    addresses: dict[Any, int] = {}
+    address = session.allocate(plan.bytes["weights"])
+    for weight in plan.weights:
+        session.device.store_weight(address, weight)
+        addresses[weight] = address
+        address += aligned(weight.nbytes)
+    for weight in plan.pinned_weights:
+        pinned = session.pinned(np.uint8, aligned(weight.nbytes), zeroed=False)
+        pinned[: weight.nbytes] = weight.data.reshape(-1)
+        addresses[weight] = pinned.ctypes.data
+    session.finish()
+    return addresses
+
+
+class ResidentExperts:
+    """On the CPU they are used where they lie. A card gets them all, once."""
+
+    def __init__(
+        self, session: Session, plan: StagePlan, slabs: SlabAllocator, table_address: int
+    ) -> None:
+        self._session = session
+        self.addresses: dict[str, int] = {}
+        if not plan.window.banks:
+            return
+        store = ExpertStore(session, plan.window.banks, pinned_bytes=0)
+        table = store.table
+        if not session.device.info.is_host:
+            records = slabs.address + np.cumsum(store.record_bytes) - store.record_bytes
+            for expert, address in enumerate(records.tolist()):
+                store.upload(expert, address, Queue.MAIN)
+            table = records.astype(np.uint64)[:, None] + store.offsets
+        session.write(table_address, table)
+
+    def window_pass(self, buffers: Buffers) -> Pass:
+        return ResidentPass(self._session, buffers, buffers.program)
+
+    def prompt_pass(self, buffers: Buffers, body: Program) -> Pass:
+        return ResidentPass(self._session, buffers, body)
+
+    def refill(self) -> None:
+        pass
+
+    def abort(self) -> None:
+        pass
+
+    def close(self) -> bool:
+        return True
+
+
+class CachedExperts:
+    """Some are on the card. The rest are pulled over, or go to the CPU."""
+
+    def __init__(
+        self,
+        session: Session,
+        plan: StagePlan,
+        slabs: SlabAllocator,
+        table_address: int,
+        host: Host,
+    ) -> None:
+        self._session, self._plan, self._host = session, plan, host
+        worker = host.cpu.expert_worker()
+        if not worker:
+            raise UnavailableError(f"{host.cpu.info.label} takes no experts. Reinstall esker.")
+        store = ExpertStore(session, plan.window.banks, plan.pinned_expert_bytes)
+        policy = host.policy(len(store.table))
+        if host.profile:
+            load_profile(policy, host.profile)
+        self.cache = ExpertCache(session, store, slabs, plan.slots, table_address, policy)
+
+        costs = [self._costs(bank) for bank in store.banks]
+        affordable = _COPY_SECONDS_PER_STEP / max(max(cost.pull for cost in costs), 1e-9)
+        self._copies = int(
+            np.clip(affordable / len(self.cache.pool_sizes), 1, _MOST_COPIES_PER_STEP)
+        )
+        pulls_pageable = plan.reproducible and plan.handoff is Handoff.SEGMENTS
+        if plan.reproducible and not pulls_pageable and not store.records.all():
+            raise UnavailableError(
+                "--reproducible needs every expert pinned, which the driver refused."
+                " Add --handoff segments."
+            )
+        self._dispatcher = Dispatcher(session, self.cache, worker, costs, pulls_pageable)
+        self.addresses = self._dispatcher.mailbox.addresses
+
+    def _costs(self, bank: ExpertBank) -> MissCosts:
+        slots = self.cache.slot_addresses[self._plan.slots.sizes == bank.record_bytes]
+        if self._plan.reproducible:
+            return ALWAYS_PULL
+        if not len(slots):
+            return NEVER_PULL
+        host, store = self._host, self.cache.store
+        return host.costs or stored_costs(
+            self._session, host.cpu, host.threads, store, bank, int(slots[0])
+        )
+
+    def window_pass(self, buffers: Buffers) -> Pass:
+        if self._plan.handoff is Handoff.DOORBELLS:
+            return DoorbellPass(buffers, self.cache, self._dispatcher, self._copies)
+        return SegmentedPass(self._session, buffers, self.cache, self._dispatcher, self._copies)
+
+    def prompt_pass(self, buffers: Buffers, body: Program) -> Pass:
+        end, each = buffers.address + self._plan.prompt_bytes, staging_bytes(body)
+        return StreamedPass(self._session, buffers, body, self.cache, (end - 2 * each, end - each))
+
+    def refill(self) -> None:
+        self.cache.fill()
+
+    def abort(self) -> None:
+        self._dispatcher.abort()
+
+    def close(self) -> bool:
+        """False if a stalled worker may still write to the stage's memory."""
+        if self._host.profile:
+            save_profile(self.cache.policy, self._host.profile)
+        return self._dispatcher.close()

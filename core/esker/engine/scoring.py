@@ -1,0 +1,36 @@
+"""The logits of a given text."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .messages import Batch, Draw, Span
+from .pipeline import Pipeline
+from .scheduler import not_a_number
+
+_MOST_LOGITS = 512
+"""Rows of logits held at once."""
+
+
+def logit_blocks(
+    pipeline: Pipeline, sequence: int, tokens: list[int], last: int, chunk: int | None
+) -> Iterator[NDArray[np.float32]]:
+    """Those of the last `last` positions, in order."""
+    first = max(0, len(tokens) - last)
+    chunk = min(chunk or pipeline.chunk, pipeline.chunk)
+    start = 0
+    try:
+        while start < len(tokens):
+            end = min(len(tokens), (start // chunk + 1) * chunk, max(start, first) + _MOST_LOGITS)
+            draws = (Draw(),) * (end - max(start, first))
+            span = Span(sequence, start, tokens[start:end], draws)
+            result = pipeline.step(Batch((span,), keep_logits=True))
+            if -1 in result.tokens:
+                raise not_a_number(end - len(draws) + result.tokens.index(-1))
+            if result.logits is not None:
+                yield result.logits
+            start = end
+    finally:
+        pipeline.release(sequence)
+        pipeline.settle()

@@ -1,0 +1,166 @@
+"""Which expert is in which slot of device memory, and the copies that change that between steps.
+
+During a step the dispatcher changes `owners` and `table` too.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..device import Event, Queue
+from ..device.session import Session
+from ..device.slabs import SlabAllocator
+from .policy import CachePolicy
+from .slots import SlotLayout
+from .store import ExpertStore
+
+Ids = NDArray[np.intp]
+
+EMPTY = -1
+_MARGIN = 1.5
+"""A background copy must beat its victim's score by this factor, or the two would swap back."""
+
+
+@dataclass(frozen=True)
+class _Copies:
+    experts: Ids
+    slots: Ids
+
+
+@dataclass(frozen=True)
+class _Pool:
+    experts: Ids
+    slots: Ids
+
+
+class ExpertCache:
+    def __init__(
+        self,
+        session: Session,
+        store: ExpertStore,
+        slabs: SlabAllocator,
+        layout: SlotLayout,
+        table_address: int,
+        policy: CachePolicy,
+    ) -> None:
+        self._session, self._slabs, self._layout = session, slabs, layout
+        self.store, self.policy = store, policy
+        self.table_address = table_address
+        self.table = session.pinned(np.uint64, *store.table.shape)
+        self.slot_addresses = (slabs.address + layout.starts).astype(np.uint64)
+        self.owners = np.full(len(layout.starts), EMPTY, np.int32)
+        self.pool_sizes = list(dict.fromkeys(bank.record_bytes for bank in store.banks))
+        self._pools = [
+            _Pool(np.flatnonzero(store.record_bytes == size), np.flatnonzero(layout.sizes == size))
+            for size in self.pool_sizes
+        ]
+        self.victims = np.zeros(len(self.owners), np.int32)
+        """Slots that the dispatcher may take, pool after pool, the least missed first."""
+        self.victim_ends = np.zeros(len(self._pools), np.int32)
+
+        self._available = np.ones(len(self.owners), bool)  # neither leased away nor being filled
+        self._ranked = [pool.slots for pool in self._pools]
+        self._ordered: list[_Copies] = []
+        self._in_flight: tuple[_Copies, Event] | None = None
+        self._stale_table = True
+        slabs.on_change = self._follow_leases
+        self._follow_leases()
+
+    @property
+    def resident(self) -> NDArray[np.bool_]:
+        return np.not_equal(self.table[:, 0], 0)
+
+    def rank(self, budget: int) -> None:
+        """Orders the victims, and up to `budget` copies per pool. Safe while a step runs."""
+        scores = self.policy.scores
+        owners = self.owners.copy()
+        worth = np.where(owners == EMPTY, -1, scores[owners])
+        self._ranked = [pool.slots[np.argsort(worth[pool.slots])] for pool in self._pools]
+        self._ordered = []
+        wanted = ~self.resident & (self.store.records != 0)
+        for pool, ranked in zip(self._pools, self._ranked, strict=True):
+            experts, slots = self._pair(pool.experts[wanted[pool.experts]], ranked, budget)
+            pays = scores[experts] > _MARGIN * (worth[slots] + 1)
+            self._ordered.append(_Copies(experts[pays], slots[pays]))
+
+    def fill(self) -> None:
+        """Puts the best absent experts in every empty slot, and waits for them."""
+        self._land(wait=True)
+        for pool in self._pools:
+            empty = pool.slots[self.owners[pool.slots] == EMPTY]
+            absent = pool.experts[~self.resident[pool.experts]]
+            self._start(_Copies(*self._pair(absent, empty, len(empty))))
+            self._land(wait=True)
+        self.rank(0)
+
+    def begin_step(self) -> None:
+        """Lands finished copies, starts the ordered ones, and tells the device and dispatcher."""
+        self._land(wait=False)
+        if self._ordered and not self._in_flight:
+            experts = np.concatenate([copies.experts for copies in self._ordered])
+            slots = np.concatenate([copies.slots for copies in self._ordered])
+            useful = (self.table[experts, 0] == 0) & self._available[slots]
+            self._start(_Copies(experts[useful], slots[useful]))
+        self._ordered = []
+        end = 0
+        for pool, ranked in enumerate(self._ranked):
+            victims = ranked[self._available[ranked]]
+            self.victims[end : end + len(victims)] = victims
+            self.victim_ends[pool] = end = end + len(victims)
+        if self._stale_table:
+            self._session.device.upload(self.table_address, self.table)
+            self._stale_table = False
+
+    def lend_table(self) -> NDArray[np.uint64]:
+        """A copy of the table, for a caller that will put its own on the device."""
+        self._land(wait=True)
+        self._stale_table = True
+        return self.table.copy()
+
+    def _pair(self, experts: Ids, slots: Ids, most: int) -> tuple[Ids, Ids]:
+        """The best of the experts, and as many of the first available slots."""
+        slots = slots[self._available[slots]][: min(most, len(experts))]
+        # Ties go round the layers, so that a cold cache holds a share of each.
+        within_layer = experts % self.store.banks[0].count
+        loss = within_layer * 1e-9 - self.policy.scores[experts]
+        best = np.argpartition(loss, len(slots) - 1)[: len(slots)] if len(slots) else slots
+        return experts[best[np.argsort(loss[best])]], slots
+
+    def _start(self, copies: _Copies) -> None:
+        if not len(copies.slots):
+            return
+        self._evict(copies.slots)
+        self._available[copies.slots] = False
+        addresses = self.slot_addresses[copies.slots].tolist()
+        for expert, address in zip(copies.experts.tolist(), addresses, strict=True):
+            self.store.upload(expert, address, Queue.COPY)
+        self._in_flight = copies, self._session.device.record(Queue.COPY)
+
+    def _land(self, wait: bool) -> None:
+        if not self._in_flight:
+            return
+        copies, event = self._in_flight
+        if wait:
+            self._session.wait(event)
+        elif not event.done():
+            return
+        self._in_flight = None
+        self._available[copies.slots] = True
+        absent = self.table[copies.experts, 0] == 0  # the dispatcher may have pulled one meanwhile
+        experts, slots = copies.experts[absent], copies.slots[absent]
+        self.owners[slots] = experts
+        self.table[experts] = self.slot_addresses[slots, None] + self.store.offsets[experts]
+        self._stale_table = True
+
+    def _evict(self, slots: Ids) -> None:
+        experts = self.owners[slots]
+        self.table[experts[experts != EMPTY]] = 0
+        self.owners[slots] = EMPTY
+        self._stale_table |= bool(len(slots))
+
+    def _follow_leases(self) -> None:
+        self._land(wait=True)
+        starts = self._layout.starts
+        self._available = self._slabs.are_free(starts, starts + self._layout.sizes)
+        self._evict(np.flatnonzero(~self._available & (self.owners != EMPTY)))

@@ -1,0 +1,99 @@
+"""What a miss costs on each road: measured once per machine and kind of expert, then stored."""
+
+import hashlib
+import logging
+import math
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from ..device import Device, ExpertWorker, Queue
+from ..device.session import Session
+from ..host import storage_root
+from ..host.storage import read_versioned, write_versioned
+from ..tensor import ExpertBank
+from .native import job_shape, library, pointer
+from .store import ExpertStore
+
+log = logging.getLogger(__name__)
+
+TIMINGS_VERSION = 1
+_TRIALS = 15
+_AT_ONCE = 2
+_MANY_ROWS = 4
+
+
+@dataclass(frozen=True)
+class MissCosts:
+    """Seconds per expert."""
+
+    pull: float
+    cpu: float
+    cpu_extra_row: float = 0.0
+
+
+ALWAYS_PULL = MissCosts(pull=0.0, cpu=math.inf)
+NEVER_PULL = MissCosts(pull=math.inf, cpu=0.0)
+
+
+def stored_costs(
+    session: Session, cpu: Device, threads: int, store: ExpertStore, bank: ExpertBank, slot: int
+) -> MissCosts:
+    """`slot` is the address of an empty slot for this bank's experts."""
+    devices = [(each.name, each.driver) for each in (session.device.info, cpu.info)]
+    key = repr([devices, threads, job_shape(bank), bool(store.records[bank.first])])
+    path = storage_root() / "timings" / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.json"
+    match read_versioned(path, TIMINGS_VERSION):
+        case {"pull": float(pull), "cpu": float(first), "cpu_extra_row": float(extra)}:
+            return MissCosts(pull, first, extra)
+    worker = cpu.expert_worker()
+    assert worker
+    costs = _measure(session, worker, store, bank, slot)
+    try:
+        write_versioned(path, TIMINGS_VERSION, {"key": key, **asdict(costs)})
+    except OSError as error:
+        log.warning("The timings were not saved (%s). Set ESKER_HOME to a writable folder.", error)
+    return costs
+
+
+def _measure(
+    session: Session, worker: ExpertWorker, store: ExpertStore, bank: ExpertBank, slot: int
+) -> MissCosts:
+    ffi, _ = library()
+    compute = ffi.cast("esker_expert_fn", worker.function)
+    alike = [b for b in store.banks if job_shape(b) == job_shape(bank)]
+    rng = np.random.default_rng(0)  # fresh experts each time: a miss is not in the CPU's caches
+    at_once = min(_AT_ONCE, bank.top_k)
+    x = rng.standard_normal((_MANY_ROWS, bank.hidden), np.float32)
+    out = np.zeros((_MANY_ROWS, bank.top_k, bank.hidden), np.float32)
+    ids, progress = np.full((_MANY_ROWS, bank.top_k), -1, np.int32), np.zeros(1, np.int32)
+
+    def median_seconds(prepare: Callable[[], Callable[[], None]]) -> float:
+        seconds = []
+        for _ in range(_TRIALS):
+            work = prepare()
+            started = time.perf_counter()
+            work()
+            seconds.append(time.perf_counter() - started)
+        return statistics.median(seconds)
+
+    def on_cpu(rows: int) -> Callable[[], None]:
+        ids[:, :at_once] = rng.choice(bank.count, at_once, replace=False)
+        table = store.table[alike[rng.integers(len(alike))].first :]
+        arrays = {"x": x, "ids": ids, "table": table, "out": out, "progress": progress}
+        fields = {name: pointer(array) for name, array in arrays.items()}
+        job = ffi.new("esker_expert_job*", job_shape(bank) | fields | {"rows": rows})
+        return lambda: compute(ffi.cast("void*", worker.context), job)  # type: ignore[operator]
+
+    def pull_layer() -> None:
+        for expert in range(bank.first, bank.first + bank.count):
+            store.upload(expert, slot, Queue.MAIN)
+        session.finish()
+
+    one = median_seconds(lambda: on_cpu(1)) / at_once
+    many = median_seconds(lambda: on_cpu(_MANY_ROWS)) / at_once
+    pull = median_seconds(lambda: pull_layer) / bank.count
+    return MissCosts(pull, one, max(0.0, many - one) / (_MANY_ROWS - 1))

@@ -1,0 +1,24 @@
+"""Where routings were served."""
+
+from dataclasses import dataclass
+from operator import add, sub
+
+
+@dataclass(frozen=True)
+class ExpertCounts:
+    """Each choice of each row in each layer counts once."""
+
+    hit: int = 0
+    """In device memory already."""
+    copied: int = 0
+    """Copied to the device, and run there."""
+    cpu: int = 0
+    """Run on the CPU, from RAM."""
+    disk: int = 0
+    """Run on the CPU, after a read from the disk."""
+
+    def __add__(self, other: "ExpertCounts") -> "ExpertCounts":
+        return ExpertCounts(*map(add, vars(self).values(), vars(other).values()))
+
+    def __sub__(self, other: "ExpertCounts") -> "ExpertCounts":
+        return ExpertCounts(*map(sub, vars(self).values(), vars(other).values()))

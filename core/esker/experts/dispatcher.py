@@ -1,0 +1,151 @@
+"""The binding of the native dispatcher, and the mailbox through which it talks to a card."""
+
+import atexit
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..device import Event, ExpertWorker
+from ..device.session import PATIENCE, Session
+from ..errors import DeviceError
+from ..tensor import WINDOW_ROWS, ExpertBank, doorbell
+from .cache import ExpertCache
+from .costs import MissCosts
+from .counts import ExpertCounts
+from .native import job_shape, library, pointer
+
+CPU_PATIENCE = 5.0
+"""Seconds without any progress after which the CPU pool counts as stalled."""
+
+
+class Mailbox:
+    """Pinned memory, laid out as esker_dispatch.h says."""
+
+    def __init__(self, session: Session, banks: Sequence[ExpertBank]) -> None:
+        top_k, hidden = banks[0].top_k, banks[0].hidden
+        if any((bank.top_k, bank.hidden) != (top_k, hidden) for bank in banks):
+            raise ValueError("the layers of a stage must choose equally many experts")
+        self.control = session.pinned(np.int32, doorbell.SIGNAL_BYTES // 4)
+        self.signals = session.pinned(np.int32, len(banks), doorbell.SIGNAL_BYTES // 4)
+        self.routes = session.pinned(np.int32, len(banks), WINDOW_ROWS, top_k)
+        self.inputs = session.pinned(np.float32, WINDOW_ROWS, hidden)
+        self.orders = session.pinned(np.int64, WINDOW_ROWS * top_k, 4)
+        self.results = session.pinned(np.float32, WINDOW_ROWS * top_k, hidden)
+
+    @property
+    def addresses(self) -> dict[str, int]:
+        return {f"mailbox.{name}": array.ctypes.data for name, array in vars(self).items()}
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        session: Session,
+        cache: ExpertCache,
+        worker: ExpertWorker,
+        costs: Sequence[MissCosts],
+        pulls_pageable: bool,
+    ) -> None:
+        """`costs` has an entry per bank."""
+        self._session, self._cache = session, cache
+        self._ffi, self._lib = library()
+        store = cache.store
+        self.mailbox = Mailbox(session, store.banks)
+        self._counts = np.zeros(4, np.int64)
+        self.host_pairs = np.zeros(WINDOW_ROWS * store.banks[0].top_k, np.int32)
+        layers = [
+            {
+                "job": job_shape(bank),
+                "first": bank.first,
+                "pool": cache.pool_sizes.index(bank.record_bytes),
+                "offsets": bank.offsets,
+                "bytes": [part.nbytes // bank.count for part in bank.parts],
+                "pull_seconds": cost.pull,
+                "cpu_seconds": cost.cpu,
+                "cpu_extra_row_seconds": cost.cpu_extra_row,
+            }
+            for bank, cost in zip(store.banks, costs, strict=True)
+        ]
+        self._layers = self._ffi.new("esker_layer[]", layers)
+        arrays: dict[str, NDArray[Any]] = {
+            "host_table": store.table,
+            "records": store.records,
+            "table": cache.table,
+            "owners": cache.owners,
+            "slot_addresses": cache.slot_addresses,
+            "victims": cache.victims,
+            "victim_ends": cache.victim_ends,
+            "host_pairs": self.host_pairs,
+            "counts": self._counts,
+            **vars(self.mailbox),
+        }
+        setup = {name: pointer(array) for name, array in arrays.items()} | {
+            "layers": self._layers,
+            "layer_count": len(layers),
+            "pool_count": len(cache.pool_sizes),
+            "pulls_pageable": pulls_pageable,
+            "worker": self._ffi.cast("esker_expert_fn", worker.function),
+            "worker_context": self._ffi.cast("void*", worker.context),
+            "cpu_patience": CPU_PATIENCE,
+            "card_patience": PATIENCE,
+        }
+        self._native = self._lib.esker_dispatcher_open(self._ffi.new("esker_setup*", setup))
+        if not self._native:
+            raise DeviceError("The system refused a thread. Raise the limit on processes.")
+        atexit.register(self.abort)
+
+    @property
+    def counts(self) -> ExpertCounts:
+        return ExpertCounts(*self._counts.tolist())
+
+    def begin(self, rows: int) -> None:
+        """From here to `finish`, nothing may allocate, free, pin or load on the card."""
+        self._lib.esker_dispatcher_begin(self._native, rows)
+
+    def ring(self, layer: int) -> NDArray[np.int64]:
+        """Rings in the card's stead, and returns the orders as rows of `esker_order`."""
+        self._check(self._lib.esker_dispatcher_ring(self._native, layer))
+        return self.mailbox.orders[: self.mailbox.signals[layer, self._lib.ESKER_ORDER_COUNT]]
+
+    def await_rows(self, layer: int) -> NDArray[np.int32]:
+        """The rows of `mailbox.results` that the CPU wrote."""
+        self._check(self._lib.esker_dispatcher_await_rows(self._native, layer))
+        return self.host_pairs[: self.mailbox.signals[layer, self._lib.ESKER_HOST_PAIR_COUNT]]
+
+    def finish(self, card_done: Event) -> None:
+        """Waits until every layer is served and the event is done."""
+        while not self._lib.esker_dispatcher_finish(self._native, 0.1):
+            card_done.done()  # raises if the card has failed, which would never ring
+        self._check(self._lib.esker_dispatcher_fault(self._native))
+        self._session.wait(card_done)
+        self._check(self._lib.esker_dispatcher_fault(self._native))
+
+    def abort(self) -> None:
+        self.mailbox.control[self._lib.ESKER_ABORT] = 1
+
+    def close(self) -> bool:
+        """False if the worker never came back. All that it might still touch is then kept."""
+        atexit.unregister(self.abort)
+        if self._lib.esker_dispatcher_close(self._native):
+            return True
+        _stuck.append(self)
+        return False
+
+    def _check(self, fault: Any) -> None:
+        if fault.side == self._lib.ESKER_NO_FAULT:
+            return
+        label = self._session.device.info.label
+        if fault.side == self._lib.ESKER_CARD_LATE:
+            raise DeviceError(
+                f"{label} did not reach the experts of layer {fault.layer} in time."
+                " Start again with --handoff segments."
+            )
+        raise DeviceError(
+            f"The CPU did not deliver the experts of layer {fault.layer} to {label} in time."
+            " Free the processor or the disk, and start again."
+        )
+
+
+_stuck: list[Dispatcher] = []

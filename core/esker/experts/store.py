@@ -1,0 +1,85 @@
+"""Every expert's home on the host: pinned RAM where there is room, else the mapped file."""
+
+import logging
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..device import Queue
+from ..device.session import Session
+from ..errors import MemoryBudgetError, ModelFileError
+from ..host import view
+from ..host.sizes import format_size
+from ..host.system import read_file_range
+from ..tensor import ExpertBank
+
+log = logging.getLogger(__name__)
+
+PIN_AT_ONCE = 1 << 30
+_READERS = 8
+
+
+class ExpertStore:
+    def __init__(self, session: Session, banks: Sequence[ExpertBank], pinned_bytes: int) -> None:
+        self._session = session
+        self.banks = banks
+        self.bank_of = np.repeat(np.arange(len(banks)), [bank.count for bank in banks])
+        self.offsets = np.array([bank.offsets for bank in banks], np.uint64)[self.bank_of]
+        self.record_bytes = np.array([bank.record_bytes for bank in banks])[self.bank_of]
+        self.table = np.concatenate([bank.host_addresses() for bank in banks])
+        """[expert, 3]: the host addresses of its matrices."""
+        self.records = np.zeros(len(self.table), np.uint64)
+        """The address of its pinned record, or 0."""
+        self._pin(pinned_bytes)
+
+    def upload(self, expert: int, address: int, queue: Queue) -> None:
+        """Copies the expert to a record on the device."""
+        device = self._session.device
+        if record := self.records[expert]:
+            device.upload(address, view(record, np.uint8, self.record_bytes[expert]), queue)
+            return
+        bank = self.banks[self.bank_of[expert]]
+        for part, offset in zip(bank.parts, bank.offsets, strict=True):
+            device.upload(address + offset, part.data[expert - bank.first], queue)
+
+    def _pin(self, budget: int) -> None:
+        ends = np.cumsum(self.record_bytes)
+        starts = ends - self.record_bytes
+        first, wanted = 0, int(np.searchsorted(ends, budget, "right"))
+        with ThreadPoolExecutor(_READERS) as readers:
+            while first < wanted:
+                fitting = int(np.searchsorted(ends, starts[first] + PIN_AT_ONCE, "right"))
+                last = min(wanted, max(first + 1, fitting))
+                try:
+                    nbytes = int(ends[last - 1] - starts[first])
+                    block = self._session.pinned(np.uint8, nbytes, zeroed=False)
+                except MemoryBudgetError:
+                    log.warning(
+                        "The driver pinned only %s of experts. The rest run on the CPU and load"
+                        " more slowly; raise the limit on locked memory to pin them.",
+                        format_size(int(starts[first])),
+                    )
+                    return
+                records = np.split(block, starts[first + 1 : last] - starts[first])
+                list(readers.map(self._move, range(first, last), records))
+                first = last
+
+    def _move(self, expert: int, record: NDArray[np.uint8]) -> None:
+        bank = self.banks[self.bank_of[expert]]
+        index = expert - bank.first
+        for part, offset in zip(bank.parts, bank.offsets, strict=True):
+            target = record[offset : offset + part.nbytes // bank.count]
+            if part.source is None:
+                target[:] = part.data[index].reshape(-1)
+                continue
+            try:
+                start = part.source.offset + index * part.data.strides[0]
+                read_file_range(part.source.path, start, target)
+            except OSError as error:
+                raise ModelFileError(
+                    f"{part.source.path}: cannot read {part.name} ({error}). Check the file."
+                ) from error
+        self.records[expert] = record.ctypes.data
+        self.table[expert] = self.records[expert] + self.offsets[expert]

@@ -1,0 +1,88 @@
+"""What a model plugin builds, and how a run of its layers becomes a Program."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..formats import CheckpointImporter, ModelFile
+from ..formats.model_file import quoted
+from ..state.layout import StateLayout
+from ..tensor import Extent, Program, Tensor, Weight, ops
+from .layers import Embedding, Linear, RMSNorm
+from .trace import Rows, Trace
+
+
+@dataclass(frozen=True)
+class Model:
+    embedding: Embedding
+    blocks: Sequence[Callable[[Rows], Rows]]
+    norm: RMSNorm
+    head: Linear
+    context: int
+    """The most tokens that it was trained for."""
+
+    @property
+    def vocabulary(self) -> int:
+        return self.head.weight.shape[0]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    name: str
+    """GGUF's `general.architecture`."""
+    build: Callable[[ModelFile], Model]
+    importer: CheckpointImporter | None = None
+
+
+def load_vocabulary(file: ModelFile) -> tuple[Weight, Weight]:
+    """The embedding and the output matrix, which are one when the file ties them."""
+    found = file.weights.get("token_embd.weight")
+    shape = found.shape[0] if found else 0, file.integer(".embedding_length")
+    embedding = file.weight("token_embd.weight", *shape)
+    tied = "output.weight" not in file.weights
+    return embedding, embedding if tied else file.weight("output.weight", *shape)
+
+
+def build_model(architecture: Architecture, file: ModelFile) -> Model:
+    model = architecture.build(file)
+    if not model.blocks or not model.context:
+        raise file.error("it has no layers or no context. Download or convert it again.")
+    # A tensor that nothing reads is mathematics that we would silently leave out.
+    program, _ = trace_layers(model, range(len(model.blocks)))
+    used = [*program.weights, *(part for bank in program.banks for part in bank.parts)]
+    if unused := sorted(file.weights.keys() - {weight.name for weight in used}):
+        raise file.error(
+            f"esker's {architecture.name} does not use the tensor {quoted(unused[0])}."
+            " Use a build of the plain architecture."
+        )
+    return model
+
+
+def trace_layers(model: Model, layers: range) -> tuple[Program, StateLayout]:
+    """Layers that do not begin or end the model take or give `hidden` in place of tokens."""
+    trace = Trace()
+    if layers.start == 0:
+        x = model.embedding(trace)
+    else:
+        x = Rows(trace.input("hidden", model.embedding.weight.shape[1], np.float32), trace)
+    for trace.layer in layers:
+        x = model.blocks[trace.layer](x)
+    outputs = _trace_head(model, x) if layers.stop == len(model.blocks) else {"hidden": x.tensor}
+    return Program(tuple(trace.ops), trace.inputs, outputs), trace.state
+
+
+def _trace_head(model: Model, x: Rows) -> dict[str, Tensor]:
+    trace = x.trace
+
+    def per_output(name: str, nbytes: int) -> Tensor:
+        return trace.input(name, nbytes // 4, extent=Extent.OUTPUTS)
+
+    selected = Tensor(x.tensor.width, extent=Extent.OUTPUTS)
+    (x,) = trace.emit(ops.SelectRows(x.tensor, per_output("output_rows", 4), selected))
+    logits = model.head(model.norm(x)).tensor
+    settings = per_output("samplers", ops.SAMPLER.itemsize)
+    adjustments = per_output("adjustments", ops.MAX_ADJUSTMENTS * ops.ADJUSTMENT.itemsize)
+    sampled = Tensor(1, np.int32, Extent.OUTPUTS)
+    trace.emit(ops.Sample(logits, settings, adjustments, sampled))
+    return {"logits": logits, "sampled": sampled}

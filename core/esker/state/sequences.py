@@ -1,0 +1,172 @@
+"""The KV pages and recurrent state of a stage's sequences."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..device.session import Session
+from ..device.slabs import Lease, SlabAllocator
+from ..errors import EskerError, MemoryBudgetError
+from ..tensor import MAX_SEQUENCES, PAGE_TOKENS
+from .layout import SavedSequence, StateLayout
+
+
+def pages_for(tokens: int) -> int:
+    return -(-tokens // PAGE_TOKENS)
+
+
+def table_bytes(context: int) -> int:
+    """STATES is one row of addresses, and PAGES follows it with a row per page."""
+    return (1 + pages_for(context)) * MAX_SEQUENCES * 8
+
+
+@dataclass
+class _Sequence:
+    slot: int
+    length: int = 0
+    pages: list[Lease] = field(default_factory=list)
+
+
+class Sequences:
+    """Forks share pages until one of them writes. A sequence begins when it is first written."""
+
+    def __init__(
+        self,
+        session: Session,
+        slabs: SlabAllocator,
+        layout: StateLayout,
+        context: int,
+        capacity: int,
+        table_address: int,
+    ) -> None:
+        self._session, self._slabs, self._layout = session, slabs, layout
+        self._context = context
+        self._open: dict[int, _Sequence] = {}
+        self._free_slots = list(reversed(range(capacity)))
+        self._users: Counter[Lease] = Counter()
+        self._table = session.pinned(np.uint64, 1 + pages_for(context), MAX_SEQUENCES)
+        self._table_address = table_address
+        self._changed_rows = {0}
+        if state_bytes := layout.recurrent.nbytes:
+            states = slabs.lease(capacity * state_bytes)
+            self._table[0, :capacity] = states.address + state_bytes * np.arange(capacity)
+
+    @property
+    def states_address(self) -> int:
+        return self._table_address
+
+    @property
+    def pages_address(self) -> int:
+        return self._table_address + MAX_SEQUENCES * 8
+
+    @property
+    def page_bytes_in_use(self) -> int:
+        return len(self._users) * self._layout.page.nbytes
+
+    def length(self, sequence: int) -> int:
+        return self._open[sequence].length if sequence in self._open else 0
+
+    def extend(self, sequence: int, start: int, end: int) -> int:
+        """Makes positions `start` to `end` writable, forgets any after them, and gives the slot."""
+        length = self.length(sequence)
+        if start > length or (0 < start < length and self._layout.recurrent.nbytes):
+            raise ValueError(f"sequence {sequence} is at position {length}, not {start}")
+        if end > self._context:
+            raise EskerError(
+                f"{end} tokens do not fit in a context of {self._context}. Raise --context."
+            )
+        entry = self._open.get(sequence) or self._begin(sequence)
+        self.truncate(sequence, start)
+        if self._layout.page.nbytes:
+            if start % PAGE_TOKENS and self._users[entry.pages[-1]] > 1:
+                self._unshare_last_page(entry)
+            while len(entry.pages) < pages_for(end):
+                self._append(entry, self._slabs.lease(self._layout.page.nbytes))
+        entry.length = end
+        return entry.slot
+
+    def truncate(self, sequence: int, length: int) -> None:
+        entry = self._open[sequence]
+        entry.length = length
+        while len(entry.pages) > pages_for(length):
+            page = entry.pages.pop()
+            self._users[page] -= 1
+            if not self._users[page]:
+                del self._users[page]
+                self._slabs.release(page)
+
+    def release(self, sequence: int) -> None:
+        if sequence in self._open:
+            self.truncate(sequence, 0)
+            self._free_slots.append(self._open.pop(sequence).slot)
+
+    def fork(self, source: int, target: int) -> None:
+        original, copy = self._open[source], self._begin(target)
+        copy.length = original.length
+        for page in original.pages:
+            self._append(copy, page)
+        if nbytes := self._layout.recurrent.nbytes:
+            self._session.device.copy(self._state(copy), self._state(original), nbytes)
+
+    def save(self, sequence: int) -> SavedSequence:
+        entry, layout = self._open[sequence], self._layout
+        pages = np.empty((len(entry.pages), layout.page.nbytes), np.uint8)
+        state = np.empty(layout.recurrent.nbytes, np.uint8)
+        self._session.finish()
+        for row, page in zip(pages, entry.pages, strict=True):
+            self._session.device.download(row, page.address)
+        if state.size:
+            self._session.device.download(state, self._state(entry))
+        self._session.finish()
+        parts = {name: pages[:, part] for name, part in layout.page.parts.items()}
+        parts |= {name: state[part] for name, part in layout.recurrent.parts.items()}
+        return SavedSequence(entry.length, parts)
+
+    def load(self, sequence: int, saved: SavedSequence) -> None:
+        layout = self._layout
+        pages = np.zeros((pages_for(saved.length), layout.page.nbytes), np.uint8)
+        state = np.zeros(layout.recurrent.nbytes, np.uint8)
+        for record, array in ((layout.page, pages), (layout.recurrent, state)):
+            for name, part in record.parts.items():
+                if name not in saved.parts or saved.parts[name].shape != array[..., part].shape:
+                    raise EskerError(f"The saved sequence lacks this model's {name}.")
+                array[..., part] = saved.parts[name]
+        self.extend(sequence, 0, saved.length)
+        entry = self._open[sequence]
+        for row, page in zip(pages, entry.pages, strict=False):
+            self._session.device.upload(page.address, row)
+        if state.size:
+            self._session.device.upload(self._state(entry), state)
+        self._session.finish()
+
+    def upload_tables(self) -> None:
+        if self._changed_rows:
+            first, last = min(self._changed_rows), max(self._changed_rows)
+            address = self._table_address + first * self._table.strides[0]
+            self._session.device.upload(address, self._table[first : last + 1])
+            self._changed_rows.clear()
+
+    def _begin(self, sequence: int) -> _Sequence:
+        if sequence in self._open:
+            raise ValueError(f"sequence {sequence} exists")
+        if not self._free_slots:
+            raise MemoryBudgetError("Too many sequences at once. Raise `parallel`.")
+        self._open[sequence] = _Sequence(self._free_slots.pop())
+        return self._open[sequence]
+
+    def _state(self, entry: _Sequence) -> int:
+        return int(self._table[0, entry.slot])
+
+    def _append(self, entry: _Sequence, page: Lease) -> None:
+        entry.pages.append(page)
+        self._users[page] += 1
+        self._table[len(entry.pages), entry.slot] = page.address
+        self._changed_rows.add(len(entry.pages))
+
+    def _unshare_last_page(self, entry: _Sequence) -> None:
+        own = self._slabs.lease(self._layout.page.nbytes)
+        shared = entry.pages.pop()
+        self._users[shared] -= 1
+        self._session.device.copy(own.address, shared.address, self._layout.page.nbytes)
+        self._append(entry, own)

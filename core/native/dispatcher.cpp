@@ -1,0 +1,206 @@
+// The dispatcher's thread, and the bounded waits on both of its sides. It never calls a driver.
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "esker_dispatch.h"
+#include "splitter.h"
+#include "system.h"
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+using namespace std::chrono_literals;
+
+int32_t load(const int32_t* word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
+void store(int32_t* word, int32_t value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
+
+// Spins through a layer's usual gap, then lets others have the core.
+void back_off(Clock::time_point since) {
+  const auto waited = Clock::now() - since;
+  if (waited < 200us) {
+    esker::spin_pause();
+  } else if (waited < 2ms) {
+    std::this_thread::yield();
+  } else {
+    std::this_thread::sleep_for(50us);
+  }
+}
+
+}  // namespace
+
+struct esker_dispatcher {
+ public:
+  explicit esker_dispatcher(const esker_setup& setup)
+      : setup_(setup),
+        splitter_(setup_),
+        host_ids_(ESKER_WINDOW_ROWS * setup.layers[0].job.top_k),
+        thread_([this] { serve_steps(); }) {}
+
+  void begin(int rows) {
+    std::fill_n(setup_.signals, setup_.layer_count * ESKER_SIGNAL_WORDS, 0);
+    progress_seen_at_ = Clock::now();
+    std::lock_guard lock(mutex_);
+    rows_ = rows;
+    changed_.notify_all();
+  }
+
+  int32_t* signals(int layer) const { return setup_.signals + layer * ESKER_SIGNAL_WORDS; }
+
+  esker_fault await(int layer, int signal) {
+    progress_seen_at_ = Clock::now();
+    for (const auto since = Clock::now(); !load(signals(layer) + signal) && !aborted();) {
+      check_patience();
+      back_off(since);
+    }
+    return fault();
+  }
+
+  bool finish(double seconds) {
+    std::unique_lock lock(mutex_);
+    if (changed_.wait_for(lock, Seconds(seconds), [&] { return !rows_; })) return true;
+    check_patience();
+    return aborted();
+  }
+
+  esker_fault fault() const {
+    if (fault_.side != ESKER_NO_FAULT) return fault_;
+    if (const int late = load(setup_.control + ESKER_LATE_LAYER)) return {ESKER_CPU_LATE, late - 1};
+    return {aborted() ? ESKER_CPU_LATE : ESKER_NO_FAULT, layer_};
+  }
+
+  bool stop() {
+    store(setup_.control + ESKER_ABORT, 1);
+    std::unique_lock lock(mutex_);
+    closing_ = true;
+    changed_.notify_all();
+    const bool idle = changed_.wait_for(lock, Seconds(setup_.cpu_patience), [&] { return !rows_; });
+    lock.unlock();
+    idle ? thread_.join() : thread_.detach();
+    return idle;
+  }
+
+ private:
+  bool aborted() const { return load(setup_.control + ESKER_ABORT); }
+
+  // Runs on the caller's thread, since the dispatcher's own may be the one that is stuck.
+  void check_patience() {
+    const int32_t progress = load(setup_.control + ESKER_PROGRESS);
+    if (progress != progress_seen_) {
+      progress_seen_ = progress;
+      progress_seen_at_ = Clock::now();
+    }
+    const int layer = layer_;
+    const bool cards_turn = !load(signals(layer) + ESKER_RUNG);
+    const Seconds patience(cards_turn ? setup_.card_patience : setup_.cpu_patience);
+    if (Clock::now() - progress_seen_at_ > patience) {
+      fault_ = {cards_turn ? ESKER_CARD_LATE : ESKER_CPU_LATE, layer};
+      store(setup_.control + ESKER_ABORT, 1);
+    }
+  }
+
+  void serve_steps() {
+    std::unique_lock lock(mutex_);
+    while (true) {
+      changed_.wait(lock, [&] { return rows_ || closing_; });
+      if (!rows_) return;
+      const int rows = rows_;
+      lock.unlock();
+      splitter_.begin_step();
+      for (int layer = 0; layer < setup_.layer_count && await_ring(layer); ++layer) {
+        serve(layer, rows);
+      }
+      layer_ = 0;
+      lock.lock();
+      rows_ = 0;
+      changed_.notify_all();
+    }
+  }
+
+  bool await_ring(int layer) {
+    layer_ = layer;
+    for (const auto since = Clock::now(); !aborted(); back_off(since)) {
+      if (load(signals(layer) + ESKER_RUNG)) return true;
+    }
+    return false;
+  }
+
+  void serve(int index, int rows) {
+    const esker_layer& layer = setup_.layers[index];
+    int32_t* const signal = signals(index);
+    const int pairs = rows * layer.job.top_k;
+    const int32_t* ids = setup_.routes + index * ESKER_WINDOW_ROWS * layer.job.top_k;
+    __atomic_fetch_add(setup_.control + ESKER_PROGRESS, 1, __ATOMIC_RELAXED);
+
+    signal[ESKER_ORDER_COUNT] = splitter_.split(layer, ids, pairs, host_ids_.data());
+    store(signal + ESKER_ORDERED, 1);
+
+    int host_pairs = 0;
+    for (int pair = 0; pair < pairs; ++pair) {
+      if (host_ids_[pair] >= 0) setup_.host_pairs[host_pairs++] = pair;
+    }
+    if (host_pairs) {
+      esker_expert_job job = layer.job;
+      job.rows = rows;
+      job.x = setup_.inputs;
+      job.ids = host_ids_.data();
+      job.table = setup_.host_table + 3 * layer.first;
+      job.out = setup_.results;
+      job.progress = setup_.control + ESKER_PROGRESS;
+      setup_.worker(setup_.worker_context, &job);
+    }
+    signal[ESKER_HOST_PAIR_COUNT] = host_pairs;
+    store(signal + ESKER_COMPUTED, 1);
+  }
+
+  const esker_setup setup_;
+  esker::Splitter splitter_;
+  std::vector<int32_t> host_ids_;
+  std::atomic<int> layer_{0};
+
+  int32_t progress_seen_ = 0;
+  Clock::time_point progress_seen_at_;
+  esker_fault fault_{};
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  int rows_ = 0;  // of the step being served
+  bool closing_ = false;
+  std::thread thread_;
+};
+
+esker_dispatcher* esker_dispatcher_open(const esker_setup* setup) {
+  try {
+    return new esker_dispatcher(*setup);
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+}
+
+void esker_dispatcher_begin(esker_dispatcher* self, int32_t rows) { self->begin(rows); }
+
+esker_fault esker_dispatcher_ring(esker_dispatcher* self, int32_t layer) {
+  store(self->signals(layer) + ESKER_RUNG, 1);
+  return self->await(layer, ESKER_ORDERED);
+}
+
+esker_fault esker_dispatcher_await_rows(esker_dispatcher* self, int32_t layer) {
+  return self->await(layer, ESKER_COMPUTED);
+}
+
+int32_t esker_dispatcher_finish(esker_dispatcher* self, double seconds) {
+  return self->finish(seconds);
+}
+
+esker_fault esker_dispatcher_fault(esker_dispatcher* self) { return self->fault(); }
+
+int32_t esker_dispatcher_close(esker_dispatcher* self) {
+  if (!self->stop()) return 0;
+  delete self;
+  return 1;
+}

@@ -1,0 +1,126 @@
+#include "splitter.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "system.h"
+
+namespace esker {
+namespace {
+
+enum Road { kHit, kCopied, kCpu, kDisk };
+
+double cpu_seconds(const esker_layer& layer, int rows) {
+  return layer.cpu_seconds + (rows - 1) * layer.cpu_extra_row_seconds;
+}
+
+}  // namespace
+
+Splitter::Splitter(const esker_setup& setup) : setup_(setup), cursors_(setup.pool_count) {
+  const esker_layer& last = setup.layers[setup.layer_count - 1];
+  last_used_.assign(last.first + last.job.experts, std::numeric_limits<int64_t>::min());
+}
+
+void Splitter::begin_step() { std::fill(cursors_.begin(), cursors_.end(), Cursor{}); }
+
+int Splitter::split(const esker_layer& layer, const int32_t* ids, int pairs, int32_t* host_ids) {
+  ++now_;
+  collect_misses(layer, ids, pairs);
+  // An expert with more rows costs the CPU more, and is likelier to be wanted again.
+  std::stable_sort(misses_.begin(), misses_.end(), [&](Miss a, Miss b) {
+    return std::pair(pullable(a.expert), a.rows) > std::pair(pullable(b.expert), b.rows);
+  });
+
+  int orders = 0;
+  for (const int wanted = best_pull_count(layer); orders < wanted; ++orders) {
+    const int slot = take_victim(layer.pool);
+    if (slot < 0) break;
+    setup_.orders[orders] = move_in(layer, misses_[orders].expert, slot);
+    setup_.counts[kCopied] += misses_[orders].rows;
+  }
+  for (auto miss = misses_.begin() + orders; miss != misses_.end(); ++miss) {
+    bool on_disk = false;
+    for (int part = 0; part < 3 && !setup_.records[miss->expert]; ++part) {
+      on_disk |= read_ahead(setup_.host_table[3 * miss->expert + part], layer.bytes[part]);
+    }
+    setup_.counts[on_disk ? kDisk : kCpu] += miss->rows;
+  }
+
+  for (int pair = 0; pair < pairs; ++pair) {
+    const int id = ids[pair];
+    const bool valid = id >= 0 && id < layer.job.experts;
+    host_ids[pair] = valid && !setup_.table[3 * (layer.first + id)] ? id : -1;
+  }
+  return orders;
+}
+
+void Splitter::collect_misses(const esker_layer& layer, const int32_t* ids, int pairs) {
+  misses_.clear();
+  for (int pair = 0; pair < pairs; ++pair) {
+    if (ids[pair] < 0 || ids[pair] >= layer.job.experts) continue;
+    const int expert = layer.first + ids[pair];
+    last_used_[expert] = now_;
+    if (setup_.table[3 * expert]) {
+      ++setup_.counts[kHit];
+      continue;
+    }
+    const auto known = std::find_if(misses_.begin(), misses_.end(),
+                                    [&](Miss miss) { return miss.expert == expert; });
+    if (known == misses_.end()) {
+      misses_.push_back({expert, 1});
+    } else {
+      ++known->rows;
+    }
+  }
+}
+
+// Both roads run at once, so the best split is the one whose slower road ends first.
+int Splitter::best_pull_count(const esker_layer& layer) const {
+  int best = 0;
+  double best_seconds = std::numeric_limits<double>::infinity(), on_cpu = 0;
+  for (int pulls = static_cast<int>(misses_.size()); pulls > 0; --pulls) {
+    const double seconds = std::max(pulls * layer.pull_seconds, on_cpu);
+    if (pullable(misses_[pulls - 1].expert) && seconds < best_seconds) {
+      best = pulls;
+      best_seconds = seconds;
+    }
+    on_cpu += cpu_seconds(layer, misses_[pulls - 1].rows);
+  }
+  return on_cpu < best_seconds ? 0 : best;
+}
+
+bool Splitter::pullable(int expert) const {
+  return setup_.pulls_pageable || setup_.records[expert];
+}
+
+// The ranking has not seen this step or the last, so what they used is spared while it can be.
+// What this layer uses is always spared.
+int Splitter::take_victim(int pool) {
+  const int start = pool ? setup_.victim_ends[pool - 1] : 0;
+  const int count = setup_.victim_ends[pool] - start;
+  Cursor& cursor = cursors_[pool];
+  const int64_t spare_from = cursor.only_recent_left ? now_ : now_ - 2 * setup_.layer_count;
+  for (int tried = 0; tried < count; ++tried) {
+    const int slot = setup_.victims[start + cursor.next];
+    cursor.next = (cursor.next + 1) % count;
+    const int owner = setup_.owners[slot];
+    if (owner < 0 || last_used_[owner] < spare_from) return slot;
+  }
+  if (cursor.only_recent_left) return -1;
+  cursor.only_recent_left = true;
+  return take_victim(pool);
+}
+
+esker_order Splitter::move_in(const esker_layer& layer, int expert, int slot) {
+  const int victim = setup_.owners[slot];
+  const uint64_t address = setup_.slot_addresses[slot];
+  for (int part = 0; part < 3; ++part) {
+    if (victim >= 0) setup_.table[3 * victim + part] = 0;
+    setup_.table[3 * expert + part] = address + layer.offsets[part];
+  }
+  setup_.owners[slot] = expert;
+  return {static_cast<int64_t>(setup_.records[expert]), static_cast<int64_t>(address), expert,
+          victim};
+}
+
+}  // namespace esker

@@ -1,0 +1,44 @@
+// Decides which of a layer's misses cross the bus, and which slots they take.
+#pragma once
+#include <cstdint>
+#include <vector>
+
+#include "esker_dispatch.h"
+
+namespace esker {
+
+class Splitter {
+ public:
+  explicit Splitter(const esker_setup& setup);
+
+  void begin_step();
+
+  // Writes the orders and returns their number. `host_ids` gets the ids that are left to the CPU,
+  // and -1 elsewhere.
+  int split(const esker_layer& layer, const int32_t* ids, int pairs, int32_t* host_ids);
+
+ private:
+  struct Miss {
+    int expert, rows;
+  };
+  struct Cursor {
+    int next;
+    bool only_recent_left;
+  };
+
+  void collect_misses(const esker_layer& layer, const int32_t* ids, int pairs);
+  int best_pull_count(const esker_layer& layer) const;
+  bool pullable(int expert) const;
+  int take_victim(int pool);
+  esker_order move_in(const esker_layer& layer, int expert, int slot);
+
+  const esker_setup& setup_;
+  std::vector<Miss> misses_;
+  std::vector<Cursor> cursors_;
+
+  // Time counts the layers served.
+  std::vector<int64_t> last_used_;
+  int64_t now_ = 0;
+};
+
+}  // namespace esker
