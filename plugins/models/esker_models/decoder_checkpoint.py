@@ -51,6 +51,8 @@ def decoder_metadata(config: ModelFile, sizes: Sizes) -> dict[str, Any]:
     refuse_if(config.flag("attention_bias", False), config, "attention biases")
     refuse_if(config.text("hidden_act", "silu") != "silu", config, "an activation other than silu")
     refuse_if(sizes.head_size % 2, config, "heads of an odd size")
+    used = _positive(config, "num_experts_per_tok")
+    refuse_if(used > sizes.experts, config, "more experts per token than it has")
     return {
         ".vocab_size": sizes.vocabulary,
         ".block_count": sizes.layers,
@@ -65,7 +67,7 @@ def decoder_metadata(config: ModelFile, sizes: Sizes) -> dict[str, Any]:
         ".rope.dimension_count": sizes.head_size,
         ".rope.freq_base": _rope_base(config),
         ".expert_count": sizes.experts,
-        ".expert_used_count": _positive(config, "num_experts_per_tok"),
+        ".expert_used_count": used,
     }
 
 

@@ -1,0 +1,97 @@
+import unicodedata
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from esker.formats import ModelFile, Tokenizer, read_gguf
+from tests.formats.samples import VOCABULARY, one_line_error, recorded, tokenizer_file
+
+seeded = settings(derandomize=True, database=None, deadline=None)
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return Tokenizer.from_file(tokenizer_file())
+
+
+def assert_matches(tokenizer, cases):
+    for case in cases:
+        assert tokenizer.encode(case["text"], special=True) == case["special"]
+        assert tokenizer.encode(case["text"]) == case["plain"]
+
+
+def test_ids_are_those_of_transformers(tokenizer):
+    assert_matches(tokenizer, recorded("small")["texts"])
+
+
+@pytest.mark.granite
+@pytest.mark.parametrize("pre", ["gpt-2", "refact"], ids=["ours", "published"])
+def test_granite_ids_are_those_of_transformers(granite, pre):
+    model = read_gguf(granite)
+    assert model.text("tokenizer.ggml.pre") == "gpt-2"
+    renamed = ModelFile(model.path, {**model.metadata, "tokenizer.ggml.pre": pre}, {})
+    assert_matches(Tokenizer.from_file(renamed), recorded("granite")["texts"])
+
+
+@seeded
+@given(st.text())
+def test_text_comes_back(tokenizer, text):
+    assert tokenizer.decode(tokenizer.encode(text)) == unicodedata.normalize("NFC", text)
+
+
+@seeded
+@given(st.lists(st.integers(0, VOCABULARY - 1)))
+def test_streamed_text_equals_plain_text(tokenizer, ids):
+    stream = tokenizer.stream()
+    assert "".join(map(stream.push, ids)) + stream.flush() == tokenizer.decode(ids)
+
+
+def test_a_stream_gives_whole_characters_only(tokenizer):
+    ids = {tokenizer.token_bytes(token): token for token in range(VOCABULARY)}
+    stream = tokenizer.stream()
+    pieces = [stream.push(ids[bytes([byte])]) for byte in b"\xe6\xad\xaa\x85\xe6"]
+    assert [*pieces, stream.flush()] == ["", "", "歪", "\ufffd", "", "\ufffd"]
+
+
+def test_control_tokens_give_no_text_and_end_replies(tokenizer):
+    ids = tokenizer.encode("<|im_start|><think><|im_end|><|endoftext|>", special=True)
+    assert tokenizer.decode(ids) == "<think>"
+    assert tokenizer.end_tokens == set(ids[2:])
+
+
+def test_lone_surrogates_are_replaced(tokenizer):
+    assert tokenizer.decode(tokenizer.encode("a\udc80b\ud83e\udd99\ud800")) == "a\ufffdb🦙\ufffd"
+
+
+def test_bos_needs_both_the_caller_and_the_file(tokenizer):
+    asking = Tokenizer.from_file(tokenizer_file(add_bos_token=True, bos_token_id=5))
+    assert asking.encode("", add_bos=True) == [5]
+    assert asking.encode("") == tokenizer.encode("", add_bos=True) == []
+
+
+@pytest.mark.parametrize("token", [-1, VOCABULARY])
+def test_an_id_outside_the_vocabulary_is_refused(tokenizer, token):
+    with one_line_error(f"no token {token}"):
+        tokenizer.decode([token])
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"model": None}, "Give token ids"),
+        ({"model": "none"}, "Give token ids"),
+        ({"model": "llama"}, "'llama'"),
+        ({"pre": "tekken"}, "'tekken' is not one of"),
+        ({"tokens": [1, 2]}, "list of strings"),
+        ({"token_type": [1]}, "have 1 types"),
+        ({"merges": ["no-such pieces"]}, "damaged"),
+        ({"merges": ["unpaired"]}, "damaged"),
+        ({"merges": ["z z"]}, "damaged"),
+        ({"merges": ["<|im_start|> <|im_start|>"]}, "damaged"),
+        ({"eos_token_id": VOCABULARY}, "past the last token"),
+    ],
+)
+def test_an_unusable_tokenizer_is_refused(changes, cause):
+    with one_line_error("tiny: ", cause):
+        Tokenizer.from_file(tokenizer_file(**changes))
