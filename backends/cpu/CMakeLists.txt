@@ -1,0 +1,28 @@
+# Code that is the same for every instruction set is compiled once.
+add_library(esker_cpu_common OBJECT csrc/pool.cpp)
+set_target_properties(esker_cpu_common PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
+add_library(probe MODULE csrc/probe.cpp)
+install(TARGETS probe LIBRARY DESTINATION esker_cpu)
+install(FILES csrc/esker_cpu.h DESTINATION esker_cpu)
+
+set(kernels attention delta_rule experts matmul product rowwise run sample)
+list(TRANSFORM kernels REPLACE "(.+)" "csrc/\\1.cpp")
+
+# probe.cpp must check every feature that these flags allow.
+function(instruction_set name)
+  add_library(${name} MODULE ${kernels})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/core/native)
+  # Only the source fuses multiplies with adds, so that every path rounds a row alike.
+  target_compile_options(${name} PRIVATE -O3 -ffp-contract=off -fno-math-errno ${ARGN})
+  target_link_libraries(${name} PRIVATE esker_cpu_common Threads::Threads)
+  set_target_properties(${name} PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
+  install(TARGETS ${name} LIBRARY DESTINATION esker_cpu)
+endfunction()
+
+instruction_set(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  instruction_set(avx -mavx)
+  instruction_set(avx2 -mavx2 -mfma -mf16c)
+  instruction_set(avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+endif()

@@ -1,0 +1,40 @@
+// Activations as they meet quantised weights: int8, with a scale for each 32.
+#pragma once
+#include <algorithm>
+
+#include "vector_math.h"
+
+namespace esker {
+
+struct alignas(16) Int8Block {
+  static constexpr int kLength = 32;
+
+  int8_t codes[kLength];
+  float scale;
+  float sum, half_sums[2];  // of the codes, for the weights' offsets
+};
+
+ESKER_INLINE void quantize(const float* __restrict x, Int8Block& __restrict block) {
+  // Compared as integers, NaN is the largest magnitude rather than one that a maximum drops.
+  int32_t largest_bits = 0;
+  for (int i = 0; i < Int8Block::kLength; ++i)
+    largest_bits = std::max(largest_bits, load<int32_t>(x + i) & 0x7FFFFFFF);
+  float largest = load<float>(&largest_bits);
+  float inverse = largest > 1e-30f ? 127 / largest : 0;
+
+  Floats sums[2] = {};
+  float rounded[Int8Block::kLength];
+  for (int i = 0; i < Int8Block::kLength; i += kLanes) {
+    Floats values = load(x + i) * inverse + kRounder;
+    store(rounded + i, values);
+    sums[i / 16] += values - kRounder;
+  }
+  for (int i = 0; i < Int8Block::kLength; ++i) block.codes[i] = int8_t(load<int32_t>(rounded + i));
+
+  block.scale = largest < kInfinity ? largest / 127 : kNaN;
+  block.half_sums[0] = lane_sum(sums[0]);
+  block.half_sums[1] = lane_sum(sums[1]);
+  block.sum = block.half_sums[0] + block.half_sums[1];
+}
+
+}  // namespace esker

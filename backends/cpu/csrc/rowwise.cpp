@@ -1,0 +1,120 @@
+// The light ops, a row at a time, in plain loops that the compiler vectorises.
+#include <cmath>
+#include <cstring>
+
+#include "kernels.h"
+
+namespace esker {
+namespace {
+
+// In double, so that no finite value overflows.
+double mean_square(const float* x, int length) {
+  constexpr int kChains = 16;
+  double chains[kChains] = {}, sum = 0;
+  int i = 0;
+  for (; i + kChains <= length; i += kChains)
+    for (int j = 0; j < kChains; ++j) chains[j] += double(x[i + j]) * x[i + j];
+  for (; i < length; ++i) sum += double(x[i]) * x[i];
+  for (double chain : chains) sum += chain;
+  return sum / length;
+}
+
+template <int kStride>
+void rotate(const float* x, int partner, const float* cosines, const float* sines, int pairs,
+            float* __restrict out) {
+  for (int j = 0; j < pairs; ++j) {
+    float first = x[kStride * j], second = x[kStride * j + partner];
+    out[kStride * j] = first * cosines[j] - second * sines[j];
+    out[kStride * j + partner] = first * sines[j] + second * cosines[j];
+  }
+}
+
+}  // namespace
+
+void run(const esker_rms_norm& op, const Launch& launch) {
+  launch.for_rows(op.width, [&](int64_t row) {
+    for (int64_t at = row * op.width; at < (row + 1) * op.width; at += op.length) {
+      float factor = 1 / std::sqrt(mean_square(op.x + at, op.length) + op.epsilon);
+      for (int i = 0; i < op.length; ++i) op.out[at + i] = op.x[at + i] * factor * op.weight[i];
+    }
+  });
+}
+
+void run(const esker_add& op, const Launch& launch) {
+  launch.for_rows(op.width, [op](int64_t row) {
+    float scale = op.scale;
+    for (int64_t i = row * op.width; i < (row + 1) * op.width; ++i)
+      op.out[i] = op.x[i] + scale * op.branch[i];
+  });
+}
+
+void run(const esker_rope& op, const Launch& launch) {
+  launch.for_rows(op.width, [&](int64_t row) {
+    float cosines[ESKER_MAX_HEAD_SIZE / 2], sines[ESKER_MAX_HEAD_SIZE / 2];
+    for (int j = 0; j < op.pairs; ++j) {
+      // Whole turns go in double: at a long context a float would have no digits left for the rest.
+      double turns = double(op.positions[row]) * op.turns[j];
+      float angle = 6.283185307179586 * (turns - std::rint(turns));
+      cosines[j] = std::cos(angle);
+      sines[j] = std::sin(angle);
+    }
+    for (int64_t at = row * op.width; at < (row + 1) * op.width; at += op.head_size) {
+      const float* x = op.x + at;
+      if (op.adjacent) {
+        rotate<2>(x, 1, cosines, sines, op.pairs, op.out + at);
+      } else {
+        rotate<1>(x, op.pairs, cosines, sines, op.pairs, op.out + at);
+      }
+      std::copy(x + 2 * op.pairs, x + op.head_size, op.out + at + 2 * op.pairs);
+    }
+  });
+}
+
+void run(const esker_route& op, const Launch& launch) {
+  launch.for_rows(op.experts * op.top_k, [&](int64_t row) {
+    int32_t* ids = op.ids + row * op.top_k;
+    float* best = op.weights + row * op.top_k;  // the logits, until they become weights
+    if (op.positions[row] < 0) {
+      std::fill_n(ids, op.top_k, -1);
+      std::fill_n(best, op.top_k, 0.0f);
+      return;
+    }
+
+    for (int expert = 0; expert < op.experts; ++expert) {
+      float logit = op.logits[row * op.experts + expert];
+      if (std::isnan(logit)) logit = INFINITY;
+      if (expert >= op.top_k && logit <= best[op.top_k - 1]) continue;
+      int rank = std::min(expert, op.top_k - 1);
+      for (; rank > 0 && logit > best[rank - 1]; --rank) {
+        best[rank] = best[rank - 1];
+        ids[rank] = ids[rank - 1];
+      }
+      best[rank] = logit;
+      ids[rank] = expert;
+    }
+
+    float peak = best[0], mass = 0;
+    for (int i = 0; i < op.top_k; ++i) mass += best[i] = std::exp(best[i] - peak);
+    for (int i = 0; i < op.top_k; ++i) best[i] /= mass;
+  });
+}
+
+void run(const esker_combine& op, const Launch& launch) {
+  launch.for_rows(op.width * op.top_k, [&](int64_t row) {
+    float* out = op.out + row * op.width;
+    std::fill_n(out, op.width, 0.0f);
+    for (int64_t route = row * op.top_k; route < (row + 1) * op.top_k; ++route) {
+      float weight = op.weights[route];
+      for (int i = 0; i < op.width; ++i) out[i] += weight * op.rows[route * op.width + i];
+    }
+  });
+}
+
+void run(const esker_select_rows& op, const Launch& launch) {
+  launch.for_rows(op.width, [&](int64_t row) {
+    std::memcpy(op.out + row * op.width, op.x + int64_t{op.index[row]} * op.width,
+                op.width * sizeof(float));
+  });
+}
+
+}  // namespace esker

@@ -1,0 +1,129 @@
+// What weight types decode into. A lane is a weight row, so a decoder reads like scalar code for
+// one block, serves any vector width, and no product ends in a sum across lanes.
+#pragma once
+#include <algorithm>
+
+#include "simd.h"
+
+namespace esker {
+
+// kCount consecutive bytes of each lane's row.
+template <int kCount>
+struct Bytes {
+  Words words[kCount / 4];
+
+  // The `width` bits of each byte that start at bit `first`, moved to bit `to`.
+  ESKER_INLINE Bytes bits(int first, int width, int to = 0) const {
+    uint32_t mask = ((1u << width) - 1) * 0x01010101u << to;
+    return map([&](int i) {
+      return (first > to ? words[i] >> (first - to) : words[i] << (to - first)) & mask;
+    });
+  }
+
+  ESKER_INLINE Bytes operator|(const Bytes& other) const {
+    return map([&](int i) { return words[i] | other.words[i]; });
+  }
+
+  // Signed bytes as unsigned ones that are 128 more.
+  ESKER_INLINE Bytes plus_128() const {
+    return map([&](int i) { return words[i] ^ 0x80808080u; });
+  }
+
+  ESKER_INLINE Bytes<2 * kCount> followed_by(const Bytes& other) const {
+    constexpr int kWords = kCount / 4;
+    return Bytes<2 * kCount>::map(
+        [&](int i) { return i < kWords ? words[i] : other.words[i - kWords]; });
+  }
+
+  ESKER_INLINE Floats unsigned_at(int index) const {
+    return to_floats(Ints(words[index / 4] >> index % 4 * 8 & 0xFF));
+  }
+
+  ESKER_INLINE Floats signed_at(int index) const {
+    return to_floats(Ints(words[index / 4] << (24 - index % 4 * 8)) >> 24);
+  }
+
+  // The float16 that starts at an even byte.
+  ESKER_INLINE Floats half_at(int index) const {
+    FloatPair pair = split_halves(words[index / 4]);
+    return index % 4 ? pair.high : pair.low;
+  }
+
+  template <class WordAt>
+  static ESKER_INLINE Bytes map(WordAt word_at) {
+    Bytes result;
+    ESKER_UNROLL
+    for (int i = 0; i < kCount / 4; ++i) result.words[i] = word_at(i);
+    return result;
+  }
+};
+
+// A block of each lane's row. Lanes past the last row repeat it, so nothing beyond it is read.
+class Blocks {
+ public:
+  ESKER_INLINE Blocks(const uint8_t* first, int64_t stride, int count) : first_(first) {
+    ESKER_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) offsets_[lane] = std::min(lane, count - 1) * stride;
+  }
+
+  ESKER_INLINE void advance(int bytes) { first_ += bytes; }
+
+  template <int kCount>
+  ESKER_INLINE Bytes<kCount> read(int offset) const {
+    static_assert(kCount % 16 == 0);
+    Bytes<kCount> bytes;
+    ESKER_UNROLL
+    for (int i = 0; i < kCount; i += 16)
+      load_transposed([&](int lane) { return first_ + offsets_[lane] + offset + i; },
+                      bytes.words + i / 4);
+    return bytes;
+  }
+
+ private:
+  const uint8_t* first_;
+  int64_t offsets_[kLanes];
+};
+
+// A run is some consecutive weights. These are scale * (code - kZero), with codes of kBits bits.
+template <int kCount, int kBits, int kZero = 1 << (kBits - 1)>
+struct CenteredRun {
+  static constexpr int kLength = kCount, kLargest = (1 << kBits) - 1;
+  static constexpr bool kQuantized = true;
+
+  Bytes<kCount> codes;
+  Floats scale;
+
+  // The weights' product with some integers, from the codes' product with them and their sum.
+  ESKER_INLINE Floats weigh(Floats product, Floats sum) const {
+    return scale * fma(splat(-kZero), sum, product);
+  }
+
+  Floats at(int index) const { return weigh(codes.unsigned_at(index), splat(1)); }
+};
+
+// These are scale * code + offset.
+template <int kCount, int kBits>
+struct OffsetRun {
+  static constexpr int kLength = kCount, kLargest = (1 << kBits) - 1;
+  static constexpr bool kQuantized = true;
+
+  Bytes<kCount> codes;
+  Floats scale, offset;
+
+  ESKER_INLINE Floats weigh(Floats product, Floats sum) const {
+    return fma(offset, sum, scale * product);
+  }
+
+  Floats at(int index) const { return weigh(codes.unsigned_at(index), splat(1)); }
+};
+
+struct FloatRun {
+  static constexpr int kLength = 8;
+  static constexpr bool kQuantized = false;
+
+  Floats weights[kLength];
+
+  Floats at(int index) const { return weights[index]; }
+};
+
+}  // namespace esker

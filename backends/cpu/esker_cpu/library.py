@@ -1,0 +1,48 @@
+"""Finds and loads the native libraries."""
+
+import hashlib
+import re
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from cffi import FFI
+
+from esker.errors import UnavailableError
+
+INSTRUCTION_SETS = ("avx512", "avx2", "avx", "baseline")
+"""The fastest first."""
+
+
+def _installed(name: str) -> Path:
+    # An editable install keeps built files in site-packages, away from the package's source.
+    for folder in (Path(__file__).parent, *(Path(entry, "esker_cpu") for entry in sys.path)):
+        if (path := folder / name).is_file():
+            return path
+    raise UnavailableError(f"The CPU backend's {name} is missing. Reinstall esker.")
+
+
+@cache
+def interface() -> FFI:
+    header = _installed("esker_cpu.h").read_text()
+    ffi = FFI()
+    ffi.cdef(re.sub(r"#ifdef __cplusplus\n.*\n|#.*|ESKER_API", "", header))
+    return ffi
+
+
+@cache
+def load(name: str) -> Any:
+    path = _installed(f"lib{name}.so")
+    try:
+        return interface().dlopen(str(path))
+    except OSError as error:
+        raise UnavailableError(f"{path} does not load ({error}). Reinstall esker.") from error
+
+
+def fingerprint(name: str) -> str:
+    return hashlib.sha256(_installed(f"lib{name}.so").read_bytes()).hexdigest()[:12]
+
+
+def available_instruction_sets() -> list[str]:
+    return [name for name in INSTRUCTION_SETS if load("probe").esker_cpu_can_run(name.encode())]

@@ -1,0 +1,191 @@
+"""Random one-op Programs, and a rig that runs them with every operand against a forbidden page."""
+
+import ctypes
+import mmap
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from esker.tensor import (
+    BLOCK_TYPES,
+    EXPERTS,
+    MAX_SEQUENCES,
+    PAGE_TOKENS,
+    PAGES,
+    STATES,
+    WORKSPACE,
+    Bindings,
+    ExpertBank,
+    Extent,
+    Program,
+    Tensor,
+    Weight,
+    ops,
+)
+from esker.tensor.operands import KVLayout
+
+TYPES = {each.name: each for each in BLOCK_TYPES}
+SCALE_BYTES = {"Q8_0": [0], "Q4_0": [0], "Q4_K": [0, 2], "Q5_K": [0, 2], "Q6_K": [208]}
+
+
+def fenced(values):
+    """A copy whose last byte is followed by a page that faults when touched."""
+    size = -(-values.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    fence = ctypes.c_void_p(memory.ctypes.data + size)
+    assert ctypes.CDLL(None).mprotect(fence, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    copy = memory[size - values.nbytes : size].view(values.dtype).reshape(values.shape)
+    copy[...] = values
+    return copy
+
+
+def random_weight(rng, name, *shape):
+    """Quantised blocks are random bytes, so every code occurs, with sane scales."""
+    kind = TYPES[name]
+    if kind.quantized:
+        data = rng.integers(0, 256, (np.prod(shape) // kind.block_size, kind.block_bytes), np.uint8)
+        for at in SCALE_BYTES[name]:
+            scales = rng.normal(0, 2e-4, (len(data), 1)).astype(np.float16)
+            data[:, at : at + 2] = scales.view(np.uint8)
+    else:
+        values = rng.normal(0, 0.1, shape).astype(np.float32)
+        upper_halves = (values.view(np.uint32) >> 16).astype(np.uint16)
+        data = {"F32": values, "F16": values.astype(np.float16), "BF16": upper_halves}[name]
+    return Weight(name, kind, shape, fenced(data.view(np.uint8).reshape(*shape[:-1], -1)))
+
+
+@dataclass
+class Case:
+    rows: int
+    ops: tuple = ()
+    values: dict = field(default_factory=dict)
+    tables: dict = field(default_factory=dict)
+    pools: dict = field(default_factory=dict)
+    """For PAGES or STATES: the memory, and the entry of the table that points at each piece."""
+
+    def given(self, values, extent=Extent.ROWS):
+        values = np.asarray(values).reshape(self.rows, -1)
+        dtype = np.float32 if values.dtype.kind == "f" else np.int32
+        tensor = Tensor(values.shape[1], dtype, extent)
+        self.values[tensor] = values.astype(dtype)
+        return tensor
+
+    def only_row(self, row):
+        return replace(self, rows=1, values={t: v[row : row + 1] for t, v in self.values.items()})
+
+    def run(self, device):
+        """Every result, then every pool."""
+        program = Program(self.ops, rows=self.rows)
+        assert all(device.supports(op) for op in self.ops)
+        results = {
+            tensor: fenced(np.full((self.rows, tensor.width), 7, tensor.dtype))
+            for op in self.ops
+            for tensor in op.outputs
+        }
+        arrays = results | {key: fenced(v) for key, v in (self.values | self.tables).items()}
+        arrays |= {weight: weight.data for weight in program.weights}
+        arrays[WORKSPACE.name] = fenced(np.full(device.workspace(program), 255, np.uint8))
+        pools = []
+        for name, (memory, entries) in self.pools.items():
+            pools.append(fenced(memory))
+            arrays[name] = np.zeros(max(entries) + 1, np.uint64)
+            arrays[name][entries] = [piece.ctypes.data for piece in pools[-1]]
+        bindings = Bindings({key: array.ctypes.data for key, array in arrays.items()})
+        device.compile(program, bindings).launch(self.rows, min(self.rows, 32))
+        return [*results.values(), *pools]
+
+
+def matmul(rng, rows, names, columns=None):
+    case = Case(rows)
+    columns = columns or max(8, *(TYPES[name].block_size for name in names)) * 7
+    weights = tuple(random_weight(rng, name, n, columns) for name in names for n in (75, 3))
+    x = case.given(rng.normal(size=(rows, columns)))
+    case.ops = (ops.MatMul(x, weights, 0.5, tuple(Tensor(w.shape[0]) for w in weights)),)
+    return case
+
+
+def experts(rng, rows, names):
+    case = Case(rows)
+    hidden, width = (max(8, TYPES[name].block_size) * 3 for name in names[1:])
+    gate, up = (random_weight(rng, name, 4, width, hidden) for name in names[:2])
+    bank = ExpertBank(gate, up, random_weight(rng, names[2], 4, hidden, width), top_k=3)
+    case.tables[EXPERTS.name] = bank.host_addresses()
+    case.tables[EXPERTS.name][2] = 0
+    ids = case.given([rng.permutation(5)[:3] - 1 for _ in range(rows)])
+    x = case.given(rng.normal(size=(rows, hidden)))
+    case.ops = (ops.ExpertRows(x, ids, bank, Tensor(3 * hidden)),)
+    return case
+
+
+def attention(rng, positions, sequences, size, group):
+    """Positions that were never written hold NaN."""
+    case, layout = Case(len(positions)), KVLayout(0, 2, size)
+    pages, entries = [], []
+    for sequence in set(sequences):
+        written = min(p for p, s in zip(positions, sequences, strict=True) if s == sequence)
+        for page in range(max(positions) // PAGE_TOKENS + 1):
+            pages.append(rng.normal(size=(2, 2, PAGE_TOKENS, size)).astype(np.float16))
+            pages[-1][:, :, max(0, written - page * PAGE_TOKENS) :] = np.nan
+            entries.append(page * MAX_SEQUENCES + sequence)
+    case.pools[PAGES.name] = np.array(pages), entries
+    where = case.given(positions), case.given(sequences), layout
+    keys, values, queries = (
+        case.given(rng.normal(size=(case.rows, heads * size))) for heads in (2, 2, 2 * group)
+    )
+    attend = ops.Attention(queries, *where, 2 / size**0.5, queries.like())
+    case.ops = (ops.StoreKV(keys, values, *where), attend)
+    return case
+
+
+def delta_rule(rng, positions, sequences, settled, size):
+    case = Case(len(positions))
+    case.pools[STATES.name] = rng.normal(size=(3, 4, size, size)).astype(np.float32), [0, 1, 63]
+    widths = (2 * size, 2 * size, 4 * size, 4, 4)
+    floats = [case.given(rng.normal(size=(case.rows, width))) for width in widths]
+    where = [case.given(column) for column in (positions, sequences, settled)]
+    decay = [Weight.from_floats("decay", v) for v in (-rng.random(4), rng.normal(size=4))]
+    case.ops = (ops.DeltaRule(*floats, *where, *decay, size, 0, Tensor(4 * size)),)
+    return case
+
+
+def light_ops(rng, rows):
+    case = Case(rows)
+    x, y = (case.given(rng.normal(size=(rows, 3 * 72))) for _ in range(2))
+    positions = case.given(rng.integers(-50_000, 250_000, rows))
+    turns = Weight.from_floats("turns", 0.16 * 0.7 ** np.arange(30))
+    logits = case.given(rng.integers(0, 9, (rows, 37)) / 2)
+    norms = [Weight.from_floats("norm", rng.normal(size=size)) for size in (72, 216)]
+    tokens = case.given(rng.integers(0, 5, rows))
+    embeddings = [random_weight(rng, t.name, 5, max(8, t.block_size) * 19) for t in BLOCK_TYPES]
+    case.ops = (
+        *(ops.Embed(tokens, weight, 12, Tensor(weight.shape[1])) for weight in embeddings),
+        *(ops.RmsNorm(x, weight, 1e-6, x.like()) for weight in norms),
+        *(ops.Rope(x, positions, turns, 72, adjacent, x.like()) for adjacent in (False, True)),
+        ops.Add(x, y, 0.22, x.like()),
+        ops.Route(logits, positions, Tensor(5, np.int32), Tensor(5)),
+        ops.Combine(x, case.given(rng.random((rows, 3))), Tensor(72)),
+        ops.SelectRows(x, case.given(rng.permutation(rows)), x.like()),
+    )
+    return case
+
+
+def sample(rng, logits):
+    case = Case(len(logits))
+    settings = np.zeros(case.rows, ops.SAMPLER)
+    choices = {
+        "temperature": [0, 0.3, 1, 5],
+        "top_k": [0, 0, 1, 3, 40, 900, 2**31 - 1],
+        "top_p": [1, 1, 0.97, 0.6, 0],
+        "min_p": [0, 0, 0.05],
+        "adjustments": [0, 4],
+    }
+    for name, values in choices.items():
+        settings[name] = rng.choice(values, case.rows)
+    settings["key"] = rng.integers(0, 2**32, (case.rows, 2))
+    adjustments = np.zeros((case.rows, 4), ops.ADJUSTMENT)
+    adjustments["token"] = np.argsort(-logits)[:, [0, 1, 2, -1]]
+    adjustments["divisor"], adjustments["shift"] = 1.5, [-np.inf, -0.5, 0, 9]
+    inputs = (logits, settings.view(np.int32), adjustments.view(np.int32))
+    out = Tensor(1, np.int32, Extent.OUTPUTS)
+    case.ops = (ops.Sample(*(case.given(each, Extent.OUTPUTS) for each in inputs), out),)
+    return case
