@@ -1,0 +1,1 @@
+"""esker beside llama.cpp: speed (compare) and accuracy (accuracy). See README.md."""

@@ -1,0 +1,139 @@
+"""Times esker beside llama.cpp at its best: python -m benchmarks.compare WORKLOAD..."""
+
+import argparse
+import json
+import sys
+import tempfile
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import files, report
+from .card import Card
+from .children import BenchmarkError
+from .engines import Esker, Job, Peer, Run
+from .limits import Bandwidths, measure_ram_bandwidth
+from .workloads import REAL_TEXT, WORKLOADS, ModelFile, PeerSetting, Steps, Workload
+
+
+def best_settings(peer: Peer, workload: Workload) -> tuple[PeerSetting, PeerSetting]:
+    """The peer's fastest for prompts and for decoding, from one run of each."""
+    settings = workload.peer_settings
+    if len(settings) == 1:
+        return settings[0], settings[0]
+    print("-- trying llama.cpp's settings", flush=True)
+    steps = workload.sweep or workload.steps
+    runs = {setting: run for setting in settings if (run := peer.run(setting, steps))}
+    if not runs:
+        raise BenchmarkError("no setting of llama.cpp's fits the VRAM budget; try --peer chunk=256")
+    return (
+        max(runs, key=lambda setting: runs[setting].prefill_tps),
+        max(runs, key=lambda setting: runs[setting].decode_tps),
+    )
+
+
+def counted_run(peer: Peer, setting: PeerSetting, steps: Steps) -> Run:
+    run = peer.run(setting, steps)
+    if run is None:
+        raise BenchmarkError(f"llama.cpp does not fit the VRAM budget with {setting}")
+    return run
+
+
+def bandwidths(job: Job, args: argparse.Namespace) -> Bandwidths:
+    nominal = job.card.nominal_bandwidths() if job.card else None
+    vram, link = nominal or (None, None)
+    if job.card and args.card_bandwidth:
+        vram, link = (gigabytes * 1e9 for gigabytes in args.card_bandwidth)
+    if args.ram_bandwidth:
+        return Bandwidths(args.ram_bandwidth * 1e9, vram, link)
+    return Bandwidths(measure_ram_bandwidth(job.workload.threads), vram, link)
+
+
+def alternate(job: Job, peer: Peer, args: argparse.Namespace) -> dict[str, Any]:
+    steps, esker = job.workload.steps, Esker(job)
+    for_prefill, for_decode = best_settings(peer, job.workload)
+    ours, prefill, decode = [], [], []
+    for number in range(1, args.repeats + 1):
+        print(f"-- round {number} of {args.repeats}", flush=True)
+        decode.append(counted_run(peer, for_decode, steps))
+        if for_prefill == for_decode:
+            prefill.append(decode[-1])
+        else:
+            prefill.append(counted_run(peer, for_prefill, Steps(steps.prompt, 0, 0)))
+        if args.reload_peer:
+            peer.close()
+        ours.append(esker.run())
+    peer.close()
+    row = report.summarise(job, ours, prefill, decode, peer.routed_share, bandwidths(job, args))
+    return row | {"runs": [asdict(run) for run in peer.runs + ours]}
+
+
+def measure(workload: Workload, file: ModelFile, args: argparse.Namespace) -> dict[str, Any]:
+    card = Card() if workload.on_card else None
+    model = files.provide(file, args.models)
+    with tempfile.TemporaryDirectory() as scratch:
+        tokens = files.token_stream(model) if file.synth else Path(scratch, "text.tokens")
+        job = Job(workload, model, tokens, card, args.deadline)
+        with closing(Peer(job, args.peer_python)) as peer:
+            if not file.synth:
+                text = REAL_TEXT.read_text(encoding="utf-8")
+                np.array(peer.tokenize(text), "<i4").tofile(tokens)
+            return {"synthetic": bool(file.synth)} | alternate(job, peer, args)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.compare", description=__doc__)
+    add = parser.add_argument
+    add("workloads", nargs="+", choices=WORKLOADS, metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    add("--models", type=Path, default=files.CACHE, help="where model files are, or get written")
+    add("--only", default="", metavar="TEXT", help="only files with this in their name")
+    add("--peer-python", default=sys.executable, help="a Python that has llama-cpp-python")
+    add(
+        "--peer",
+        action="append",
+        type=PeerSetting.parse,
+        metavar="chunk=N,flash=0|1,cpu_share=F,cache=MIB",
+        help="a setting for llama.cpp to try, in place of the workload's list (repeatable)",
+    )
+    add("--reload-peer", action="store_true", help="unload llama.cpp while esker runs")
+    add("--repeats", type=int, default=3, help="rounds to take the median of")
+    add("--deadline", type=float, default=600, metavar="SECONDS", help="for one run")
+    add("--ram-bandwidth", type=float, metavar="GB/s", help="in place of the measured one")
+    add("--card-bandwidth", type=float, nargs=2, metavar=("VRAM", "LINK"), help="measured GB/s")
+    add("--json", type=Path, metavar="FILE", help="also write every figure here")
+    args = parser.parse_args()
+    if args.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    if args.json and not args.json.parent.is_dir():
+        parser.error(f"there is no folder {args.json.parent} for --json")
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    rows = []
+    for name in args.workloads:
+        workload = WORKLOADS[name]
+        if args.peer:
+            workload = replace(workload, peer_settings=tuple(args.peer))
+        for file in workload.files:
+            if args.only in file.name:
+                print(f"== {name}, {file.name}", flush=True)
+                rows.append({"workload": name} | measure(workload, file, args))
+                if args.json:
+                    args.json.write_text(json.dumps(rows, indent=1))
+    if not rows:
+        raise BenchmarkError(f"no file of these workloads has {args.only!r} in its name")
+    print(f"\n{report.table(rows)}")
+    if any(row["esker"]["over_budget"] for row in rows):
+        raise BenchmarkError("esker went over the VRAM budget, so its figures do not count")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except BenchmarkError as error:
+        sys.exit(f"error: {error}")
