@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import pytest
+
+PERSISTENT_HOME = Path(__file__).resolve().parent.parent / ".cache" / "home"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _session_home(tmp_path_factory):
+    """Keeps fixtures of wider scope out of the user's own folder too."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ESKER_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _test_home(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("ESKER_HOME", str(tmp_path_factory.mktemp("home")))
+
+
+@pytest.fixture(scope="session")
+def granite():
+    """The default model's file, downloaded and converted once for each checkout."""
+    from esker.formats import resolve_model
+    from esker.hooks import checkpoint_importers
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ESKER_HOME", str(PERSISTENT_HOME))
+        return resolve_model(None, checkpoint_importers())
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "granite" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.granite)
