@@ -1,0 +1,32 @@
+from scripts.check import failures, plan
+
+
+def pytest_runs(arguments):
+    return [command[1:] for command in plan(arguments).values() if command[0] == "pytest"]
+
+
+def test_options_reach_every_run_of_pytest(tmp_path, monkeypatch):
+    (tmp_path / "cache").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert pytest_runs(["-k", "cache"]) == [
+        ["-k", "cache", "tests"],
+        ["-k", "cache", "conformance", "--backend", "cpu"],
+        ["-k", "cache", "conformance", "--backend", "opencl"],
+    ]
+
+
+def test_full_clears_the_marker_filter():
+    assert {tuple(run[:2]) for run in pytest_runs(["--full"])} == {("-m", "")}
+
+
+def test_a_path_is_relative_to_the_caller_and_runs_alone(tmp_path, monkeypatch):
+    (tmp_path / "test_a.py").touch()
+    monkeypatch.chdir(tmp_path)
+    assert plan(["test_a.py::test_b"]) == {"pytest": ["pytest", f"{tmp_path}/test_a.py::test_b"]}
+
+
+def test_a_run_without_tests_fails_unless_a_filter_left_others():
+    steps = {"lint": ["ruff"], "a": ["pytest"], "b": ["pytest"]}
+    assert failures(steps, {"lint": 0, "a": 0, "b": 5}, filtered=True) == []
+    assert failures(steps, {"lint": 0, "a": 0, "b": 5}, filtered=False) == ["b"]
+    assert failures(steps, {"lint": 1, "a": 5, "b": 5}, filtered=True) == ["lint", "a", "b"]
