@@ -1,5 +1,7 @@
 """The errors that esker raises on purpose. Each message is one line: the cause, then the remedy."""
 
+__all__ = ["DeviceError", "EskerError", "MemoryBudgetError", "ModelFileError", "UnavailableError"]
+
 
 class EskerError(Exception):
     """Something the user can put right."""
