@@ -94,3 +94,5 @@ class Environment:
         stamp = {"root": str(ROOT), "sources": self._sources, "notes": notes}
         self._stamp.write_text(json.dumps(stamp))
         self._unfinished.unlink()
+        if " " in str(ROOT) and (self.folder / "lib/libintelocl.so").exists():
+            say("Intel's OpenCL driver fails in a path with a space; move this folder to use it")

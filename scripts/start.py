@@ -33,7 +33,7 @@ def install(environment: Environment, named: set[str]) -> None:
         say(f"installing for {', '.join(['the CPU', *groups.values()])}")
         notes = {
             "machine": machine_state(),
-            "searched": "auto" in named,
+            "searched": "auto" in named or GROUP_WHEN_FOUND.keys() <= groups.keys(),
             "installed": sorted(groups),
             "failed": failed,
         }

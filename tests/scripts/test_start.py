@@ -1,7 +1,7 @@
 """./start in a copy of the scripts, with a uv that only records what it was asked for."""
 
-import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -28,9 +28,7 @@ programs.mkdir(parents=True, exist_ok=True)
 if "UV_DIES" in os.environ:
     (programs / "half-written").touch()
     os.kill(os.getpid(), signal.SIGKILL)
-(programs / "esker").write_text(
-    f"#!{sys.executable}\\nimport json, os, sys; print(json.dumps([os.getcwd(), *sys.argv[1:]]))"
-)
+(programs / "esker").write_text('#!/bin/sh\\npwd -P; for word; do echo "$word"; done')
 (programs / "esker").chmod(0o755)
 """
 
@@ -47,7 +45,8 @@ class Checkout:
         shutil.copytree(ROOT / "scripts", self.root / "scripts")
         for name in "start", "pyproject.toml":
             shutil.copy(ROOT / name, self.root)
-        write_program(self.root / f".cache/uv-{UV_SERIES}", f"#!{sys.executable}\n{FAKE_UV}")
+        uv = shlex.join([sys.executable, "-c", FAKE_UV])
+        write_program(self.root / f".cache/uv-{UV_SERIES}", f'#!/bin/sh\nexec {uv} "$@"')
         write_program(self.programs / "c++", "")
         self.plug_in(None)
 
@@ -82,7 +81,7 @@ def checkout(tmp_path):
 
 def test_esker_gets_the_arguments_the_folder_and_standard_output(checkout):
     checkout.start("run", "-p", "two words; $HOME")
-    assert json.loads(checkout.output) == [str(checkout.programs), "run", "-p", "two words; $HOME"]
+    assert checkout.output.splitlines() == [str(checkout.programs), "run", "-p", "two words; $HOME"]
     assert "chatter" in checkout.errors
 
 
