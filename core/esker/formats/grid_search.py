@@ -1,5 +1,8 @@
 """Finds, for small groups of weights, the grid `scale * code + offset` that fits them best.
 
+Errors count for more on a group's larger values: plain least squares clips and shrinks those,
+which costs the model more than it saves.
+
 Groups are taken a tile at a time and transposed, so that the inner loops run across groups. They
 then vectorise without reordering any sum, and every machine writes the same bytes.
 """
@@ -30,20 +33,30 @@ def _code(above_offset: np.float32, inverse: np.float32, low: int, high: int) ->
 
 
 @_compiled
-def _load_tile(groups: Floats, first: int, tile: Floats, totals: Floats) -> int:
-    count = min(_TILE, len(groups) - first)
-    for g in range(count):
-        total = _ZERO
-        for i in range(len(tile)):
-            tile[i, g] = groups[first + g, i]
-            total += groups[first + g, i]
-        totals[g] = total
-    return count
+def _load_tile(groups: Floats) -> tuple[Floats, Floats, Floats]:
+    """The transposed values x, their importance w, and each group's sums of w and wx."""
+    tile = groups.T.copy()
+    size, count = tile.shape
+    typical = np.zeros(count, np.float32)
+    for i in range(size):
+        for g in range(count):
+            typical[g] += abs(tile[i, g]) / np.float32(size)
+    importance = np.empty_like(tile)
+    totals = np.zeros((2, count), np.float32)
+    for i in range(size):
+        for g in range(count):
+            w = _ONE + abs(tile[i, g]) * _reciprocal(typical[g])
+            importance[i, g] = w
+            totals[0, g] += w
+            totals[1, g] += w * tile[i, g]
+    return tile, importance, totals
 
 
 @_compiled
-def _moments(tile: Floats, scale: Floats, offset: Floats, low: int, high: int) -> Floats:
-    """Rounds each group x to codes q on its grid. Gives the sums of q, q² and qx."""
+def _moments(
+    tile: Floats, importance: Floats, scale: Floats, offset: Floats, low: int, high: int
+) -> Floats:
+    """Rounds each group x to codes q on its grid. Gives the sums of wq, wq² and wqx."""
     count = len(scale)
     inverse = np.empty(count, np.float32)
     for g in range(count):
@@ -53,9 +66,10 @@ def _moments(tile: Floats, scale: Floats, offset: Floats, low: int, high: int) -
         for g in range(count):
             x = tile[i, g]
             q = _code(x - offset[g], inverse[g], low, high)
-            sums[0, g] += q
-            sums[1, g] += q * q
-            sums[2, g] += q * x
+            wq = importance[i, g] * q
+            sums[0, g] += wq
+            sums[1, g] += wq * q
+            sums[2, g] += wq * x
     return sums
 
 
@@ -69,7 +83,7 @@ def _misfit(
     qq: np.float32,
     qx: np.float32,
 ) -> np.float32:
-    """The squared error from the sums, less the sum of x², which no grid changes."""
+    """The weighted squared error from the weighted sums, less that of x², which no grid changes."""
     return scale * (scale * qq - qx - qx) + offset * (offset * n - x - x + scale * (q + q))
 
 
@@ -83,12 +97,10 @@ def fit_grids(groups: Floats, trials: Floats, low: int, high: int) -> tuple[Floa
     """
     best_scale = np.zeros(len(groups), np.float32)
     best_offset = np.zeros(len(groups), np.float32)
-    tile = np.empty((groups.shape[1], _TILE), np.float32)
-    totals = np.empty(_TILE, np.float32)
-    n = np.float32(len(tile))
     for first in range(0, len(groups), _TILE):
-        count = _load_tile(groups, first, tile, totals)
-        least, most = np.zeros(count, np.float32), tile[0, :count].copy()
+        tile, importance, totals = _load_tile(groups[first : first + _TILE])
+        count = tile.shape[1]
+        least, most = np.zeros(count, np.float32), tile[0].copy()
         for i in range(len(tile)):
             for g in range(count):
                 least[g], most[g] = min(least[g], tile[i, g]), max(most[g], tile[i, g])
@@ -103,9 +115,10 @@ def fit_grids(groups: Floats, trials: Floats, low: int, high: int) -> tuple[Floa
                 else:
                     scale[g] = (most[g] - least[g]) / steps
                     offset[g] = least[g] + slack * scale[g]
-            sums = _moments(tile, scale, offset, low, high)
+            sums = _moments(tile, importance, scale, offset, low, high)
             for g in range(count):
-                x, q, qq, qx = totals[g], sums[0, g], sums[1, g], sums[2, g]
+                n, x = totals[0, g], totals[1, g]
+                q, qq, qx = sums[0, g], sums[1, g], sums[2, g]
                 spread = n * qq - q * q
                 free = (qq * x - q * qx) / spread if spread > 0 else x / n
                 new_offset = _ZERO if low < 0 else min(free, _ZERO)
@@ -125,20 +138,19 @@ def choose_grids(
     """Which of the [choices, groups] grids fits each group best, and its codes less `low`."""
     chosen = np.zeros(len(groups), np.intp)
     codes = np.empty(groups.shape, np.uint8)
-    tile = np.empty((groups.shape[1], _TILE), np.float32)
-    totals = np.empty(_TILE, np.float32)
-    n = np.float32(len(tile))
     for first in range(0, len(groups), _TILE):
-        count = _load_tile(groups, first, tile, totals)
+        tile, importance, totals = _load_tile(groups[first : first + _TILE])
+        count = tile.shape[1]
         misfit = np.full(count, np.inf, np.float32)
         kept = chosen[first:]
         for choice in range(len(scales)):
             scale = scales[choice][first : first + count]
             offset = offsets[choice][first : first + count]
-            sums = _moments(tile, scale, offset, low, high)
+            sums = _moments(tile, importance, scale, offset, low, high)
             for g in range(count):
+                n, x = totals[0, g], totals[1, g]
                 q, qq, qx = sums[0, g], sums[1, g], sums[2, g]
-                new_misfit = _misfit(scale[g], offset[g], n, totals[g], q, qq, qx)
+                new_misfit = _misfit(scale[g], offset[g], n, x, q, qq, qx)
                 better = new_misfit < misfit[g]
                 misfit[g] = new_misfit if better else misfit[g]
                 kept[g] = choice if better else kept[g]
