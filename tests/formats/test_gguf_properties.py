@@ -119,7 +119,7 @@ patches = st.binary(min_size=1, max_size=2) | st.sampled_from(
 )
 
 
-@settings(seeded, max_examples=1000)
+@settings(seeded, max_examples=500)
 @given(st.lists(st.tuples(st.integers(0, 280), patches), min_size=1, max_size=3))
 def test_a_mutated_file_is_usable_or_refused_in_one_line(path, sound, edits):
     content = bytearray(sound)

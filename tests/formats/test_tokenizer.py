@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from esker.errors import EskerError
 from esker.formats import ModelFile, Tokenizer, read_gguf
 from tests.formats.samples import VOCABULARY, one_line_error, recorded, tokenizer_file
 
@@ -62,6 +63,14 @@ def test_control_tokens_give_no_text_and_end_replies(tokenizer):
 
 def test_lone_surrogates_are_replaced(tokenizer):
     assert tokenizer.decode(tokenizer.encode("a\udc80b\ud83e\udd99\ud800")) == "a\ufffdb🦙\ufffd"
+
+
+def test_a_run_too_long_for_the_regex_engine_is_encoded_or_refused_in_one_line(tokenizer):
+    text = " " * 2_000_000 + "x"
+    try:
+        assert tokenizer.decode(tokenizer.encode(text)) == text
+    except EskerError as error:
+        assert "Shorten" in str(error)
 
 
 def test_bos_needs_both_the_caller_and_the_file(tokenizer):

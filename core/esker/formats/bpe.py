@@ -1,9 +1,11 @@
 """Byte-level BPE for ordinary text, by the `tokenizers` library."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..errors import EskerError
+from .model_file import quoted
 from .vocabulary import Splitting
 
 # Vocabularies spell each byte as a visible character: itself, or the next one free from 256 up.
@@ -19,11 +21,14 @@ def spelled_bytes(token: str) -> bytes:
 
 
 def build_encoder(
-    ids: Mapping[str, int], merges: Iterable[str], splitting: Splitting
+    ids: Mapping[str, int], merges: list[str], splitting: Splitting
 ) -> Callable[[str], list[int]]:
     """Goes through tokenizer.json's format, which the library's versions 0 and 1 both read."""
     from tokenizers import Tokenizer
 
+    for merge in merges:
+        if merge.replace(" ", "") not in ids:  # version 0 panics on these
+            raise ValueError(f"the merge {merge} makes no token")
     cuts = [
         {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
         for pattern in splitting.patterns
@@ -43,9 +48,19 @@ def build_encoder(
             "type": "BPE",
             "ignore_merges": splitting.whole_words,
             "vocab": ids,
-            "merges": list(merges),
+            "merges": merges,
         },
     }
     loaded: Any = Tokenizer.from_str(json.dumps(description))
     encoder = loaded.compile() if hasattr(loaded, "compile") else loaded
-    return lambda text: list(encoder.encode(text, add_special_tokens=False).ids)
+
+    def encode(text: str) -> list[int]:
+        try:
+            return list(encoder.encode(text, add_special_tokens=False).ids)
+        except ValueError as error:
+            raise EskerError(
+                f"The text cannot be cut into words ({quoted(str(error))})."
+                " Shorten its longest runs of spaces or letters."
+            ) from error
+
+    return encode

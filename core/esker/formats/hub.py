@@ -130,12 +130,23 @@ def _bar(file: str, progress: Progress) -> type[tqdm]:
     class Bar(tqdm):
         """The hub reports to a tqdm bar. This one draws nothing, and passes the count on."""
 
+        received = 0
+
         def __init__(self, *args: Any, **options: Any) -> None:
             super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
         def update(self, n: float | None = 1) -> None:
             self.n += n or 0
-            progress(f"Downloading {file}", int(self.n), int(self.total or 0))
+            progress(f"Downloading {file}", int(max(self.n, self.received)), int(self.total or 0))
+
+        # Xet storage counts bytes received apart from bytes written, and without these two methods
+        # would do so on a second bar.
+        def update_transfer(self, n: int) -> None:
+            self.received += n
+            self.update(0)
+
+        def set_transfer_postfix_str(self, *args: Any, **options: Any) -> None:
+            pass
 
     return Bar
 

@@ -64,11 +64,9 @@ class Tokenizer:
         ids = {text: token for token, text in enumerate(self._tokens) if text}
         self.controls = self._matcher(ids, TokenType.CONTROL, TokenType.UNKNOWN)
         self._user_defined = self._matcher(ids, TokenType.USER_DEFINED)
-        merges = model.texts(PREFIX + "merges")
+        merges = list(model.texts(PREFIX + "merges"))
         try:
             self._encode_words = build_encoder(ids, merges, splitting)
-        except EskerError:
-            raise
         except Exception as error:  # the library has no error type of its own
             cause = quoted(str(error))
             raise model.error(f"the vocabulary is damaged ({cause}). {GET_AGAIN}") from error
