@@ -1,0 +1,16 @@
+"""The GPU kit: portable kernels, and the lowering of Programs to them."""
+
+from .binaries import cached_binary, source_hash
+from .device import ROW_BUCKETS, SimtDevice
+from .launch import KERNELS, Address, Launch, Source
+
+__all__ = [
+    "KERNELS",
+    "ROW_BUCKETS",
+    "Address",
+    "Launch",
+    "SimtDevice",
+    "Source",
+    "cached_binary",
+    "source_hash",
+]

@@ -1,0 +1,213 @@
+"""An NVIDIA card, through CuPy's thin bindings. CuPy's arrays and pools are not used."""
+
+import ctypes
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from cupy_backends.cuda.api import driver, runtime
+from numpy.typing import NDArray
+
+from esker.device import Buffer, DeviceInfo, Event, Queue
+from esker.errors import DeviceError, MemoryBudgetError, UnavailableError
+from esker.host import map_zeros
+from esker_simt import ROW_BUCKETS, Address, Launch, SimtDevice, Source, source_hash
+
+from .compiler import DIALECT, LANES, build_cubin, compiler_version
+from .management import MemoryMeter, check_driver
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_OUT_OF_MEMORY, _NOT_READY = 2, 600
+_PORTABLE_AND_MAPPED = 3
+_CODE_AND_GRAPHS = 96 << 20
+"""Also covers the rounding of each allocation to 2 MiB."""
+_PAGE_TABLE_SHARE = 1 / 448
+
+
+def _failure(error: object) -> DeviceError:
+    return DeviceError(f"CUDA failed: {error}. Start again; `esker conformance` checks the card.")
+
+
+def _on_card(method: Callable[Concatenate["CudaDevice", P], R]) -> Callable[..., R]:
+    """The current card belongs to the thread, and threads may take turns with an engine."""
+
+    @wraps(method)
+    def called(self: "CudaDevice", *args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            runtime.setDevice(self.index)
+            return method(self, *args, **kwargs)
+        except (runtime.CUDARuntimeError, driver.CUDADriverError) as error:
+            raise _failure(error) from error
+
+    return called
+
+
+class _Event:
+    def __init__(self, stream: int) -> None:
+        self.handle = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
+        weakref.finalize(self, _quietly, runtime.eventDestroy, self.handle)
+        runtime.eventRecord(self.handle, stream)
+
+    def done(self) -> bool:
+        status: int = runtime.eventQuery(self.handle)
+        if status not in (0, _NOT_READY):
+            raise _failure(runtime.CUDARuntimeError(status))
+        return status == 0
+
+
+def _quietly(destroy: Callable[[int], None], handle: int) -> None:
+    """After a fault every call fails, and that has been reported already."""
+    with suppress(runtime.CUDARuntimeError):
+        destroy(handle)
+
+
+def _argument(value: Address | int | float) -> Any:
+    if isinstance(value, Address):
+        return ctypes.c_uint64(value)
+    return ctypes.c_int32(value) if isinstance(value, int) else ctypes.c_float(value)
+
+
+class CudaDevice(SimtDevice):
+    lanes = LANES
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self._modules: dict[Source, int] = {}
+        self._functions: dict[tuple[Source, str], int] = {}
+        try:
+            properties = runtime.getDeviceProperties(index)
+            self._architecture = 10 * properties["major"] + properties["minor"]
+            compiler = compiler_version(self._architecture)
+            self._meter = MemoryMeter(runtime.deviceGetPCIBusId(index))
+            runtime.setDevice(index)
+            # No kernel has a stack, and the default reserves a kilobyte for every thread that fits.
+            runtime.deviceSetLimit(runtime.cudaLimitStackSize, 0)
+            self._streams = {
+                queue: runtime.streamCreateWithFlags(runtime.streamNonBlocking) for queue in Queue
+            }
+            context_bytes, (free, _) = self._meter.in_use(), runtime.memGetInfo()
+            watchdog = runtime.deviceGetAttribute(runtime.cudaDevAttrKernelExecTimeout, index)
+            host_pointers = runtime.cudaDevAttrCanUseHostPointerForRegisteredMem
+            maps_pinned = runtime.deviceGetAttribute(host_pointers, index)
+        except runtime.CUDARuntimeError as error:
+            raise UnavailableError(
+                f"cuda:{index} does not open ({error}). Close other programs, or check the driver."
+            ) from error
+        self.info = DeviceInfo(
+            "cuda",
+            index,
+            properties["name"].decode(),
+            f"driver {check_driver()}, NVRTC {compiler}, kernels {source_hash(DIALECT)}",
+            free_memory=free + context_bytes,
+            overhead=context_bytes + _CODE_AND_GRAPHS,
+            pinning_overhead=_PAGE_TABLE_SHARE,
+            maps_pinned=bool(maps_pinned),
+            watchdog=bool(watchdog),
+            row_buckets=ROW_BUCKETS,
+            prompt_rows=8192,
+        )
+
+    @_on_card
+    def allocate(self, nbytes: int) -> Buffer:
+        try:
+            return Buffer(runtime.malloc(nbytes), nbytes)
+        except runtime.CUDARuntimeError as error:
+            if error.status != _OUT_OF_MEMORY:
+                raise
+            raise MemoryBudgetError(
+                f"{self.info.label} refused {nbytes} bytes, with {runtime.memGetInfo()[0]} free."
+                " Lower --vram, or close other programs."
+            ) from error
+
+    @_on_card
+    def allocate_pinned(self, nbytes: int) -> Buffer:
+        """Our own huge pages, registered: the CPU pool reads them with fewer TLB misses."""
+        try:
+            memory = map_zeros(nbytes)
+            runtime.hostRegister(memory.ctypes.data, nbytes, _PORTABLE_AND_MAPPED)
+        except (OSError, runtime.CUDARuntimeError) as error:
+            raise MemoryBudgetError(
+                f"The driver cannot pin {nbytes} bytes of RAM ({error}). Lower --ram."
+            ) from error
+        return Buffer(memory.ctypes.data, nbytes, memory)
+
+    @_on_card
+    def free(self, buffer: Buffer) -> None:
+        (runtime.free if buffer.handle is None else runtime.hostUnregister)(buffer.address)
+
+    @_on_card
+    def upload(self, address: int, source: NDArray[Any], queue: Queue = Queue.MAIN) -> None:
+        kind, stream = runtime.memcpyHostToDevice, self._streams[queue]
+        runtime.memcpyAsync(address, source.ctypes.data, source.nbytes, kind, stream)
+
+    @_on_card
+    def download(self, target: NDArray[Any], address: int, queue: Queue = Queue.MAIN) -> None:
+        kind, stream = runtime.memcpyDeviceToHost, self._streams[queue]
+        runtime.memcpyAsync(target.ctypes.data, address, target.nbytes, kind, stream)
+
+    @_on_card
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        kind, stream = runtime.memcpyDeviceToDevice, self._streams[Queue.MAIN]
+        runtime.memcpyAsync(target, source, nbytes, kind, stream)
+
+    @_on_card
+    def record(self, queue: Queue = Queue.MAIN) -> Event:
+        return _Event(self._streams[queue])
+
+    @_on_card
+    def after(self, event: Event, queue: Queue = Queue.MAIN) -> None:
+        assert isinstance(event, _Event)
+        runtime.streamWaitEvent(self._streams[queue], event.handle)
+
+    @_on_card
+    def load(self, launch: Launch) -> int:
+        source, key = launch.source, (launch.source, launch.name)
+        if key not in self._functions:
+            if source not in self._modules:
+                cubin = build_cubin(source, self._architecture)
+                self._modules[source] = driver.moduleLoadData(cubin)
+            name = f"esker_{launch.name}"
+            self._functions[key] = driver.moduleGetFunction(self._modules[source], name)
+        return self._functions[key]
+
+    @_on_card
+    def prepare(self, launches: Sequence[Launch], graph: bool) -> Callable[[], None]:
+        stream = self._streams[Queue.MAIN]
+        calls = []
+        for launch in launches:
+            values = [_argument(value) for value in launch.arguments]
+            pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+            shape = *launch.blocks, 1, launch.threads, 1, 1
+            calls.append((self.load(launch), shape, pointers, values))
+
+        def launch_each() -> None:
+            for function, shape, pointers, _ in calls:
+                driver.launchKernel(function, *shape, 0, stream, ctypes.addressof(pointers), 0)
+
+        if not graph or not launches:
+            return partial(self._call, launch_each)
+        runtime.streamBeginCapture(stream)
+        try:
+            launch_each()
+        finally:
+            captured = runtime.streamEndCapture(stream)
+        executable = runtime.graphInstantiate(captured)
+        runtime.graphDestroy(captured)
+        replay = partial(self._call, partial(runtime.graphLaunch, executable, stream))
+        weakref.finalize(replay, _quietly, runtime.graphExecDestroy, executable)
+        return replay
+
+    @_on_card
+    def _call(self, work: Callable[[], None]) -> None:
+        work()
+
+    def memory_in_use(self) -> int:
+        return self._meter.in_use()
+
+    def close(self) -> None:
+        while self._streams:
+            _quietly(runtime.streamDestroy, self._streams.popitem()[1])

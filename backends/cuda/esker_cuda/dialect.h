@@ -1,0 +1,76 @@
+// The kit's kernels as CUDA C++, for NVRTC with no headers.
+#pragma once
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef long long i64;
+
+#define GLOBAL
+#define LOCAL
+#define DEV static __device__ __forceinline__
+#define ALIGNED(bytes) __align__(bytes)
+#define KERNEL(name, threads, ...) \
+  extern "C" __global__ void __launch_bounds__(threads) JOIN(esker_, name)(__VA_ARGS__)
+#define SHARED(type, name, count) __shared__ ALIGNED(16) type name[count]
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL PRAGMA(unroll)
+#define UNROLL_BY(count) PRAGMA(unroll count)
+
+#define TID ((int)threadIdx.x)
+#define BID_X ((int)blockIdx.x)
+#define BID_Y ((int)blockIdx.y)
+
+#define SYNC() __syncthreads()
+#define SYNC_GLOBAL() __syncthreads()
+#define SHUFFLE_XOR(value, mask) __shfl_xor_sync(0xffffffffu, value, mask)
+#define LOCAL_INCREMENT(counter) atomicAdd(counter, 1)
+#define SYSTEM_FENCE() __threadfence_system()
+
+#define FMA fmaf
+#define FMAX fmaxf
+#define FMIN fminf
+#define FABS fabsf
+#define RINT rintf
+#define SQRT sqrtf
+#define EXP __expf
+#define LOG logf
+#define LOG1P log1pf
+#define SIN __sinf
+#define COS __cosf
+#define as_float __uint_as_float
+#define as_bits __float_as_uint
+
+typedef struct ALIGNED(16) {
+  u32 v[4];
+} Words;
+
+#define READ(pointer) __ldg(pointer)
+
+DEV Words as_words(uint4 bits) { return {{bits.x, bits.y, bits.z, bits.w}}; }
+DEV Words read_words(const void* p) { return as_words(__ldg((const uint4*)p)); }
+DEV Words read_fresh_words(const void* p) { return as_words(__ldcv((const uint4*)p)); }
+
+DEV float from_half(u32 bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((u16)bits));
+  return value;
+}
+
+DEV u16 to_half(float value) {
+  u16 bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+DEV int DOT4(int a, int b, int sum) {
+#if __CUDA_ARCH__ >= 610
+  return __dp4a(a, b, sum);
+#else
+  UNROLL for (int shift = 0; shift < 32; shift += 8) {
+    sum += (signed char)(a >> shift) * (signed char)(b >> shift);
+  }
+  return sum;
+#endif
+}

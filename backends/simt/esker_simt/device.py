@@ -1,0 +1,76 @@
+"""The half of a GPU backend that every vendor shares."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+
+from esker.device import Device, Executable
+from esker.tensor import WINDOW_ROWS, Bindings, Program, doorbell, ops
+
+from . import probe
+from .launch import Launch
+from .lowering import Target, can_lower, lower
+
+ROW_BUCKETS = (1, 2, 4, 8, 16, 32)
+
+_SPIN_SECONDS = 10.0
+_SPIN_SECONDS_UNDER_WATCHDOG = 0.4
+_GRAPHS_KEPT = 8
+"""Per Executable. Graphs take device memory, which `DeviceInfo.overhead` must cover."""
+
+
+class SimtDevice(Device):
+    """A vendor adds memory, copies and events, and the two methods here."""
+
+    lanes: int
+    """Threads in a warp: 16, 32 or 64. Kernels are built with -DWARP set to it."""
+
+    @abstractmethod
+    def load(self, launch: Launch) -> object:
+        """Builds and loads the launch's kernel, unless that has been done."""
+
+    @abstractmethod
+    def prepare(self, launches: Sequence[Launch], graph: bool) -> Callable[[], None]:
+        """Something that queues them on MAIN. With `graph`, it will be called again and again."""
+
+    def supports(self, op: ops.Op) -> bool:
+        return can_lower(op) and (not isinstance(op, doorbell.DoorbellOp) or self._spin_rounds > 0)
+
+    def workspace(self, program: Program) -> int:
+        outputs = min(program.rows, WINDOW_ROWS)
+        return lower(program, self._target(program), lambda _: 0, program.rows, outputs)[1]
+
+    def compile(self, program: Program, bindings: Bindings) -> Executable:
+        target = self._target(program)
+
+        def launches(rows: int, outputs: int) -> list[Launch]:
+            return lower(program, target, bindings.__getitem__, rows, outputs)[0]
+
+        for rows in (1, 2):  # between them, these use every kernel
+            for launch in launches(rows, rows):
+                self.load(launch)
+
+        @lru_cache(2 if program.is_prompt else _GRAPHS_KEPT)
+        def prepared(rows: int, outputs: int) -> Callable[[], None]:
+            return self.prepare(launches(rows, outputs), graph=not program.is_prompt)
+
+        return _Executable(prepared)
+
+    def _target(self, program: Program) -> Target:
+        waits = any(isinstance(op, doorbell.DoorbellOp) for op in program.ops)
+        return Target(self.lanes, self.info.watchdog, self._spin_rounds if waits else 0)
+
+    @cached_property
+    def _spin_rounds(self) -> int:
+        if not self.info.maps_pinned:
+            return 0
+        seconds = _SPIN_SECONDS_UNDER_WATCHDOG if self.info.watchdog else _SPIN_SECONDS
+        return min(int(seconds * probe.rounds_per_second(self)), probe.MOST_ROUNDS)
+
+
+class _Executable:
+    def __init__(self, prepared: Callable[[int, int], Callable[[], None]]) -> None:
+        self._prepared = prepared
+
+    def launch(self, rows: int, outputs: int) -> None:
+        self._prepared(rows, outputs)()

@@ -1,0 +1,42 @@
+"""What the kit asks of a driver: kernels to build, and launches of them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+KERNELS = Path(__file__).with_name("kernels")
+
+
+class Address(int):
+    """A pointer argument. Other integers are int32, and floats are float32."""
+
+
+NULL = Address(0)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file of kernels, specialised by the preprocessor."""
+
+    file: str
+    defines: tuple[tuple[str, object], ...] = ()
+
+    @classmethod
+    def of(cls, file: str, **defines: object) -> "Source":
+        return cls(file, tuple(defines.items()))
+
+    @property
+    def path(self) -> Path:
+        return KERNELS / self.file
+
+    @property
+    def flags(self) -> list[str]:
+        return [f"-D{name}={value}" for name, value in self.defines]
+
+
+@dataclass(frozen=True)
+class Launch:
+    source: Source
+    name: str
+    blocks: tuple[int, int]
+    threads: int
+    arguments: tuple[Address | int | float, ...]

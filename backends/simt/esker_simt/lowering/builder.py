@@ -1,0 +1,117 @@
+"""Collects the launches of one run of a Program, and hands out its workspace."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from esker.tensor import (
+    WINDOW_ROWS,
+    WORKSPACE,
+    Extent,
+    Program,
+    Table,
+    Tensor,
+    Weight,
+    aligned,
+    ops,
+)
+
+from ..launch import NULL, Address, Launch, Source
+
+THREADS = 256
+
+Operand = Tensor | Weight | Table
+Argument = Operand | Address | int | float
+Codes = tuple[Argument, Argument]
+"""Where a tensor's int8 codes are, and their scales."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the lowering must know of a device."""
+
+    lanes: int
+    watchdog: bool
+    spin_rounds: int = 0
+    """How long a kernel waits for the host. 0 if it cannot."""
+
+
+def blocks_for(count: int, per_block: int) -> int:
+    return -(-count // per_block)
+
+
+class Builder:
+    def __init__(
+        self,
+        program: Program,
+        target: Target,
+        locate: Callable[[Operand], int],
+        rows: int,
+        outputs: int,
+    ) -> None:
+        self.target, self._program, self._locate = target, program, locate
+        self._rows = {Extent.ROWS: rows, Extent.OUTPUTS: outputs}
+        self.launches: list[Launch] = []
+
+        # One tensor at a time has its codes at the start of the workspace, from op to op.
+        self._needs_codes = set(_quantized_inputs(program))
+        self._coded: Tensor | None = None
+        self._end = self.workspace_bytes = 0
+        sizes = [program.capacity(tensor) * tensor.width for tensor in self._needs_codes]
+        self._codes = self.take_codes(max(sizes, default=0))
+        self._shared_end = self._end
+
+    def begin_op(self) -> None:
+        self._end = self._shared_end
+
+    def rows(self, tensor: Tensor) -> int:
+        return self._rows[tensor.extent]
+
+    def is_prompt(self, tensor: Tensor) -> bool:
+        return self._program.capacity(tensor) > WINDOW_ROWS
+
+    def take(self, nbytes: int) -> Table:
+        """Workspace for this op alone."""
+        start, self._end = self._end, self._end + aligned(nbytes)
+        self.workspace_bytes = max(self.workspace_bytes, self._end)
+        return WORKSPACE.at(start)
+
+    def take_codes(self, values: int) -> Codes:
+        return self.take(values), self.take(values // 4)
+
+    def codes_to_write(self, tensor: Tensor) -> Codes:
+        """For a kernel that can write its result's codes in passing: nulls if nothing wants them."""
+        if tensor not in self._needs_codes:
+            return NULL, NULL
+        self._coded = tensor
+        return self._codes
+
+    def activations(self, tensor: Tensor, quantized: bool) -> Codes:
+        """The `values` and `scales` of a matrix kernel, quantising now if nothing has."""
+        if not quantized:
+            return tensor, NULL
+        if self._coded is not tensor:
+            arguments = tensor, *self.codes_to_write(tensor), tensor.width
+            self.launch(Source("rows.c"), "quantize", self.rows(tensor), *arguments)
+        return self._codes
+
+    def launch(
+        self,
+        source: Source,
+        name: str,
+        blocks: int | tuple[int, int],
+        *arguments: Argument,
+        threads: int = THREADS,
+    ) -> None:
+        values = tuple(
+            Address(self._locate(each)) if isinstance(each, Operand) else each for each in arguments
+        )
+        grid = (blocks, 1) if isinstance(blocks, int) else blocks
+        self.launches.append(Launch(source, name, grid, threads, values))
+
+
+def _quantized_inputs(program: Program) -> Iterator[Tensor]:
+    for op in program.ops:
+        if isinstance(op, ops.MatMul) and any(weight.type.quantized for weight in op.weights):
+            yield op.x
+        if isinstance(op, ops.ExpertRows) and op.bank.gate.type.quantized:
+            yield op.x

@@ -1,0 +1,39 @@
+"""The doorbell ops."""
+
+from esker.tensor import EXPERTS, doorbell
+
+from ..launch import Source
+from .builder import Argument, Builder
+from .registry import lowers
+
+SOURCE = Source("doorbell.c")
+_ORDER_BYTES = 32
+_PULL_BLOCKS = 128
+
+
+def _waiting(op: doorbell.DoorbellOp, b: Builder) -> tuple[Argument, ...]:
+    renewable = int(not b.target.watchdog)
+    return op.signals, doorbell.CONTROL, op.bank.layer, b.target.spin_rounds, renewable
+
+
+@lowers(doorbell.Ring)
+def _ring(op: doorbell.Ring, b: Builder) -> None:
+    rows = b.rows(op.x)
+    given = op.x, op.ids, op.bank.table, op.misses, rows * op.bank.top_k, rows * op.x.width
+    b.launch(SOURCE, "ring", 1, *given, op.routes, doorbell.INPUTS, op.signals)
+
+
+@lowers(doorbell.Pull)
+def _pull(op: doorbell.Pull, b: Builder) -> None:
+    bank, pairs = op.bank, b.rows(op.misses) * op.bank.top_k
+    orders = b.take(pairs * _ORDER_BYTES), b.take(4)
+    table = EXPERTS, bank.first, *bank.offsets[1:]
+    given = op.misses, op.pulled, pairs, *table, doorbell.ORDERS
+    b.launch(SOURCE, "take_orders", 1, *given, *orders, *_waiting(op, b))
+    b.launch(SOURCE, "pull", _PULL_BLOCKS, *orders, bank.record_bytes // 16, _PULL_BLOCKS)
+
+
+@lowers(doorbell.Receive)
+def _receive(op: doorbell.Receive, b: Builder) -> None:
+    given = op.misses, op.pulled, doorbell.RESULTS, op.out, op.bank.hidden // 4
+    b.launch(SOURCE, "receive", b.rows(op.misses) * op.bank.top_k, *given, *_waiting(op, b))

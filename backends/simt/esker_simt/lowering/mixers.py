@@ -1,0 +1,59 @@
+"""Ops with state: attention over pages, and the delta rule."""
+
+from esker.tensor import PAGES, STATES, ops
+
+from ..launch import Source
+from .builder import THREADS, Builder, blocks_for
+from .registry import lowers
+
+_SPLITS = 64
+_QUERY_TILE = 64
+_QUERIES_UNDER_WATCHDOG = 2048
+"""Per KV head and launch, which keeps a launch short at any context."""
+
+
+def _head_fits(size: int) -> bool:
+    return size % 32 == 0 and size <= 256
+
+
+def _sharing(op: ops.Attention) -> int:
+    return op.queries.width // (op.layout.heads * op.layout.head_size)
+
+
+@lowers(ops.StoreKV)
+def _store_kv(op: ops.StoreKV, b: Builder) -> None:
+    where = op.positions, op.sequences, PAGES, op.layout.offset, op.layout.heads
+    source = Source.of("store_kv.c", HEAD=op.layout.head_size)
+    b.launch(source, "store_kv", b.rows(op.keys), op.keys, op.values, *where)
+
+
+@lowers(ops.Attention, lambda op: _head_fits(op.layout.head_size) and _sharing(op) <= THREADS // 16)
+def _attention(op: ops.Attention, b: Builder) -> None:
+    layout, rows, sharing = op.layout, b.rows(op.out), _sharing(op)
+    shape = {"HEAD": layout.head_size, "SHARING": sharing}
+    given = op.queries, op.positions, op.sequences, PAGES, layout.offset, layout.heads
+    if b.is_prompt(op.out):
+        source, count = Source.of("attention_prompt.c", **shape), rows * sharing
+        step = _QUERIES_UNDER_WATCHDOG if b.target.watchdog else count
+        for first in range(0, count, step):
+            blocks = blocks_for(min(step, count - first), _QUERY_TILE), layout.heads
+            b.launch(source, "attend_prompt", blocks, *given, float(op.scale), first, count, op.out)
+        return
+    source, heads = Source.of("attention_window.c", **shape, SPLITS=_SPLITS), layout.heads * sharing
+    partials = b.take(4 * rows * op.out.width * _SPLITS), b.take(8 * rows * heads * _SPLITS)
+    blocks = _SPLITS, rows * layout.heads
+    b.launch(source, "attend_split", blocks, *given, float(op.scale), *partials)
+    merged = op.out, *b.codes_to_write(op.out)
+    b.launch(source, "merge_splits", rows * heads, *partials, op.positions, heads, *merged)
+
+
+@lowers(ops.DeltaRule, lambda op: op.head_size % 32 == 0 and op.head_size <= 128)
+def _delta_rule(op: ops.DeltaRule, b: Builder) -> None:
+    rows, size = b.rows(op.out), op.head_size
+    heads = op.values.width // size
+    given = op.queries, op.keys, op.values, op.alpha, op.beta
+    where = op.positions, op.sequences, op.settled
+    state = op.decay_rate, op.decay_bias, STATES, op.offset
+    arguments = *given, *where, *state, rows, op.keys.width // size, heads, op.out
+    blocks = heads, 1 if b.is_prompt(op.out) else rows
+    b.launch(Source.of("delta_rule.c", HEAD=size), "delta_rule", blocks, *arguments, threads=size)

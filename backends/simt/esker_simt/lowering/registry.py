@@ -1,0 +1,41 @@
+"""Each op's lowering, with the shapes that its kernels can take."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from esker.tensor import Extent, Program, ops
+
+from ..launch import Launch
+from .builder import Builder, Operand, Target
+
+Op = ops.Op
+T = TypeVar("T", bound=Op)
+Lowering = Callable[[T, Builder], None]
+
+_LOWERINGS: dict[type[Op], tuple[Lowering[Any], Callable[[Any], bool]]] = {}
+
+
+def lowers(
+    kind: type[T], when: Callable[[T], bool] = lambda _: True
+) -> Callable[[Lowering[T]], Lowering[T]]:
+    def register(lowering: Lowering[T]) -> Lowering[T]:
+        _LOWERINGS[kind] = lowering, when
+        return lowering
+
+    return register
+
+
+def can_lower(op: Op) -> bool:
+    return type(op) in _LOWERINGS and _LOWERINGS[type(op)][1](op)
+
+
+def lower(
+    program: Program, target: Target, locate: Callable[[Operand], int], rows: int, outputs: int
+) -> tuple[list[Launch], int]:
+    """The launches, and the bytes of workspace that they use."""
+    builder = Builder(program, target, locate, rows, outputs)
+    for op in program.ops:
+        if outputs or not any(tensor.extent is Extent.OUTPUTS for tensor in op.outputs):
+            builder.begin_op()
+            _LOWERINGS[type(op)][0](op, builder)
+    return builder.launches, builder.workspace_bytes

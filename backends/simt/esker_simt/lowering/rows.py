@@ -1,0 +1,97 @@
+"""Ops that work along a row: sums, norms, rope, routing and sampling."""
+
+from esker.tensor import Weight, aligned, fused, ops
+
+from ..launch import NULL, Source
+from .builder import THREADS, Argument, Builder, blocks_for
+from .registry import can_lower, lowers
+
+_ROWS = Source("rows.c")
+_MOST_EXPERTS = 1024
+_SAMPLE_CHUNK, _SAMPLE_TILE = 4 * THREADS, 64
+
+
+def _is_gain(weight: Weight) -> bool:
+    return weight.type.name == "F32" and weight.shape[0] % 4 == 0
+
+
+def _parts_fit(op: fused.Fused) -> bool:
+    return all(map(can_lower, op.parts))
+
+
+def _norm_arguments(op: ops.RmsNorm, b: Builder) -> tuple[Argument, ...]:
+    length = op.weight.shape[0]
+    codes = (NULL, NULL) if length % ops.ACTIVATION_BLOCK else b.codes_to_write(op.out)
+    return op.weight, float(op.epsilon), op.out, *codes, length
+
+
+@lowers(ops.RmsNorm, lambda op: _is_gain(op.weight))
+def _rms_norm(op: ops.RmsNorm, b: Builder) -> None:
+    runs = b.rows(op.x) * op.x.width // op.weight.shape[0]
+    b.launch(_ROWS, "rms_norm", runs, op.x, *_norm_arguments(op, b))
+
+
+@lowers(ops.Add, lambda op: op.x.width % 4 == 0)
+def _add(op: ops.Add, b: Builder) -> None:
+    b.launch(_ROWS, "add", b.rows(op.x), op.x, op.branch, float(op.scale), op.out, op.x.width)
+
+
+@lowers(ops.Combine, lambda op: op.out.width % 4 == 0)
+def _combine(op: ops.Combine, b: Builder) -> None:
+    terms = op.rows, op.weights, op.weights.width
+    b.launch(_ROWS, "combine", b.rows(op.out), *terms, op.out, op.out.width)
+
+
+@lowers(fused.AddNorm, _parts_fit)
+def _add_norm(op: fused.AddNorm, b: Builder) -> None:
+    add, norm = op.parts
+    terms = add.x, add.branch, float(add.scale), add.out
+    b.launch(_ROWS, "add_norm", b.rows(add.x), *terms, *_norm_arguments(norm, b))
+
+
+@lowers(fused.CombineAddNorm, _parts_fit)
+def _combine_add_norm(op: fused.CombineAddNorm, b: Builder) -> None:
+    combine, add, norm = op.parts
+    terms = combine.rows, combine.weights, combine.weights.width, add.x, float(add.scale), add.out
+    b.launch(_ROWS, "combine_add_norm", b.rows(add.x), *terms, *_norm_arguments(norm, b))
+
+
+@lowers(ops.SelectRows, lambda op: op.x.width % 4 == 0)
+def _select_rows(op: ops.SelectRows, b: Builder) -> None:
+    b.launch(_ROWS, "select_rows", b.rows(op.out), op.x, op.index, op.out, op.x.width)
+
+
+def _launch_rope(op: ops.Rope, b: Builder, norm: ops.RmsNorm | None) -> None:
+    heads = op.x.width // op.head_size
+    blocks = b.rows(op.x), blocks_for(heads, THREADS // b.target.lanes)
+    x, gain, epsilon = (norm.x, norm.weight, norm.epsilon) if norm else (op.x, NULL, 0)
+    shape = heads, op.head_size, op.turns.shape[0], int(op.adjacent)
+    arguments = x, op.positions, op.turns, gain, float(epsilon), op.out, *shape
+    b.launch(Source("rope.c"), "rope", blocks, *arguments)
+
+
+@lowers(ops.Rope, lambda op: op.head_size % 2 == 0)
+def _rope(op: ops.Rope, b: Builder) -> None:
+    _launch_rope(op, b, None)
+
+
+@lowers(fused.NormRope, _parts_fit)
+def _norm_rope(op: fused.NormRope, b: Builder) -> None:
+    norm, rope = op.parts
+    _launch_rope(rope, b, norm)
+
+
+@lowers(ops.Route, lambda op: op.logits.width <= _MOST_EXPERTS and op.ids.width <= THREADS)
+def _route(op: ops.Route, b: Builder) -> None:
+    arguments = op.logits, op.positions, op.ids, op.weights, op.logits.width, op.ids.width
+    b.launch(Source("route.c"), "route", b.rows(op.ids), *arguments)
+
+
+@lowers(ops.Sample)
+def _sample(op: ops.Sample, b: Builder) -> None:
+    source, rows = Source("sample.c"), b.rows(op.out)
+    sizes = op.logits.width, (padded := aligned(op.logits.width, _SAMPLE_CHUNK))
+    adjusted = b.take(4 * rows * padded), b.take(4 * rows * padded // _SAMPLE_TILE)
+    given = op.logits, op.settings, op.adjustments, ops.MAX_ADJUSTMENTS
+    b.launch(source, "adjust_logits", (padded // _SAMPLE_CHUNK, rows), *given, *sizes, *adjusted)
+    b.launch(source, "pick_token", rows, *adjusted, op.settings, *sizes, op.out)
