@@ -71,7 +71,8 @@ class VramGauge:
     def __init__(self, card: Card | None) -> None:
         self._card = card
         self._baseline = card.settle() if card else 0
-        self._pid = self._own = self._rise = 0
+        self._pid = -1
+        self._own = self._rise = 0
 
     def follow(self, pid: int) -> None:
         self._pid = pid

@@ -1,13 +1,15 @@
 """The harness's own logic, with a scripted peer and driver in place of the real ones."""
 
+import json
 import math
 import sys
+from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from benchmarks import accuracy, children, compare, engines, limits, llama
+from benchmarks import accuracy, children, compare, engines, limits, llama, report
 from benchmarks.workloads import GIB, MIB, WORKLOADS, PeerSetting
 
 WORKLOAD = WORKLOADS["qwen3-8"]
@@ -38,6 +40,12 @@ class ScriptedPeer:
 
     settle = used
 
+    def nominal_bandwidths(self):
+        return 1000e9, 25e9
+
+    def close(self):
+        self.vram = 0
+
     def used_by(self, pid):
         return self.vram if self.per_process and pid == self.pid else None
 
@@ -58,6 +66,28 @@ def test_the_cache_is_fitted_to_the_budget(peer):
 def test_the_best_settings_are_chosen_apart_and_never_over_budget(peer):
     assert compare.best_settings(peer, WORKLOAD) == (PeerSetting(2048), PeerSetting(512))
     assert any(run.over_budget and "chunk=8192" in run.setting for run in peer.runs)
+
+
+def test_a_row_has_medians_ratios_and_shares(peer, monkeypatch):
+    speeds = iter([1024, 8192, 4096])
+
+    def bench(command, deadline, started, **_):
+        assert command[-2:] == ["--vram", "8192MiB"]
+        started(ScriptedPeer.pid)
+        peer._job.card.vram += 9 * GIB
+        reply = {"prefill_tps": next(speeds), "decode_tps": 50, "peak_memory": 1, "kv_bytes": 1}
+        reply["experts"] = {"hit": 2, "copied": 1, "cpu": 1, "disk": 0}
+        return json.dumps(reply | {"bytes_per_token": {"dense": 1e9, "experts": 1e9, "kv": 5e8}})
+
+    monkeypatch.setattr(engines, "run", bench)
+    args = Namespace(repeats=3, reload_peer=False, ram_bandwidth=37.5, card_bandwidth=None)
+    row = json.loads(json.dumps(compare.alternate(peer._job, peer, args)))
+    assert row["ratio"]["prefill"] == 4096 / 2048
+    assert row["esker"]["share_of_limit"]["decode"] == pytest.approx(50 * (0.002 + 0.008))
+    assert (row["esker"]["over_budget"], row["llama.cpp"]["over_budget"]) == (True, False)
+    table = report.table([row | {"workload": "qwen3-8", "synthetic": True}])
+    assert "(synthetic)" in table
+    assert "OVER BUDGET" in table
 
 
 def test_a_peer_without_its_cache_or_pinned_experts_is_refused():
