@@ -1,0 +1,1 @@
+"""What every backend must pass: `esker conformance`, or `pytest --pyargs esker_conformance`."""

@@ -12,7 +12,7 @@ typedef long long i64;
 #define DEV static __device__ __forceinline__
 #define ALIGNED(bytes) __align__(bytes)
 #define KERNEL(name, threads, ...) \
-  extern "C" __global__ void __launch_bounds__(threads) JOIN(esker_, name)(__VA_ARGS__)
+  extern "C" __global__ void __launch_bounds__(threads, 2) JOIN(esker_, name)(__VA_ARGS__)
 #define SHARED(type, name, count) __shared__ ALIGNED(16) type name[count]
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL PRAGMA(unroll)
