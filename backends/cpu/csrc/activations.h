@@ -1,4 +1,4 @@
-// Activations as they meet quantised weights: int8, with a scale for each 32.
+// Activations as they meet weights.
 #pragma once
 #include <algorithm>
 
@@ -6,12 +6,33 @@
 
 namespace esker {
 
+// What a weight type needs of its inputs. Each form includes those before it.
+enum class Form { kFloats, kBlocks, kDigits };
+
 struct alignas(16) Int8Block {
   static constexpr int kLength = 32;
 
   int8_t codes[kLength];
   float scale;
   float sum, half_sums[2];  // of the codes, for the weights' offsets
+};
+
+// A block's codes as 16 * high + low, for weights so wide that whole codes overflow a PartialDot.
+struct alignas(64) Digits {
+  static constexpr int kLargest = 8;
+
+  int8_t low[Int8Block::kLength], high[Int8Block::kLength];
+};
+
+constexpr Form form_for(int largest_code) {
+  return 2 * 127 * largest_code <= kPartialLimit ? Form::kBlocks : Form::kDigits;
+}
+
+// A row of activations.
+struct Input {
+  const float* floats;
+  const Int8Block* blocks;
+  const Digits* digits;
 };
 
 ESKER_INLINE void quantize(const float* __restrict x, Int8Block& __restrict block) {
@@ -35,6 +56,13 @@ ESKER_INLINE void quantize(const float* __restrict x, Int8Block& __restrict bloc
   block.half_sums[0] = lane_sum(sums[0]);
   block.half_sums[1] = lane_sum(sums[1]);
   block.sum = block.half_sums[0] + block.half_sums[1];
+}
+
+ESKER_INLINE void split(const Int8Block& __restrict block, Digits& __restrict digits) {
+  for (int i = 0; i < Int8Block::kLength; ++i) {
+    digits.high[i] = (block.codes[i] + 8) >> 4;
+    digits.low[i] = block.codes[i] - 16 * digits.high[i];
+  }
 }
 
 }  // namespace esker

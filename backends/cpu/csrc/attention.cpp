@@ -1,15 +1,13 @@
-// StoreKV and Attention, a page at a time with a running softmax.
+// StoreKV and Attention: where the pages are, and which thread takes which.
 #include <cmath>
 
 #include "kernels.h"
-#include "product.h"
-#include "weight_types.h"
+#include "page_pass.h"
 
 namespace esker {
 namespace {
 
-constexpr int kPageTokens = 64, kMaxSequences = 64;
-constexpr int kTileQueries = ESKER_MAX_QUERY_GROUP;  // that share one pass over the pages
+constexpr int kMaxSequences = 64;
 
 // A window's row is split into spans by its position alone, so threads do not change its result.
 constexpr int kMaxSpans = 16, kLeastSpanPages = 4;
@@ -19,81 +17,10 @@ int spans_of(int position) {
   return std::min(kMaxSpans, divide_up(pages_of(position), kLeastSpanPages));
 }
 
-struct PageHead {
-  Half *keys, *values;  // [kPageTokens, head_size]
-};
-
 PageHead page_head(const esker_kv& kv, int sequence, int page, int head) {
   auto start = reinterpret_cast<Half*>(kv.pages[page * kMaxSequences + sequence] + kv.offset);
   int size = kPageTokens * kv.head_size;
   return {start + head * size, start + (kv.heads + head) * size};
-}
-
-// One query head's attention so far, with each position weighed by exp(score - peak).
-struct Query {
-  const float* query;
-  float* sum;  // of the weighed values
-  int end;     // of the positions that it may see
-  float peak = -kInfinity, mass = 0;
-};
-
-// A query's weights for the first `count` positions of a page.
-struct PageWeights {
-  alignas(64) float weights[kPageTokens];
-  float* sum;
-  float fade;  // what the sum so far must be multiplied by, as the peak has risen
-  int count;
-};
-
-// Turns the scores in page.weights into weights.
-void weigh(Query& query, float scale, PageWeights& page) {
-  Floats scores[kPageTokens / kLanes], peaks = splat(query.peak), masses = {};
-  for (int i = 0; i < kPageTokens; i += kLanes) {
-    Floats score =
-        lane_numbers() + i < page.count ? scale * load(page.weights + i) : splat(-kInfinity);
-    peaks = larger(scores[i / kLanes] = score, peaks);
-  }
-  float peak = lane_max(peaks);
-  for (int i = 0; i < kPageTokens; i += kLanes) {
-    Floats weights = exp(scores[i / kLanes] - peak);
-    store(page.weights + i, weights);
-    masses += weights;
-  }
-  page.fade = exp(splat(query.peak - peak))[0];
-  query.mass = query.mass * page.fade + lane_sum(masses);
-  query.peak = peak;
-}
-
-// Fades the queries' sums and adds the page's values. Counts must not fall from query to query.
-template <int kQueries = 4>
-void add_values(const PageWeights* pages, int count, const Half* values, int size) {
-  constexpr int kVectors = std::min(8 / kQueries, 32 / kLanes);
-  for (; count >= kQueries; count -= kQueries, pages += kQueries) {
-    for (int first = 0; first < size; first += kVectors * kLanes) {
-      Floats sums[kQueries][kVectors];
-      auto add = [&](int token, int from, int to) ESKER_INLINE_LAMBDA {
-        ESKER_UNROLL
-        for (int v = 0; v < kVectors; ++v) {
-          Floats value = load_halves(values + token * size + first + v * kLanes);
-          ESKER_UNROLL
-          for (int q = from; q < to; ++q)
-            sums[q][v] = fma(splat(pages[q].weights[token]), value, sums[q][v]);
-        }
-      };
-      ESKER_UNROLL
-      for (int q = 0; q < kQueries; ++q)
-        for (int v = 0; v < kVectors; ++v)
-          sums[q][v] = pages[q].fade * load(pages[q].sum + first + v * kLanes);
-      for (int token = 0; token < pages[0].count; ++token) add(token, 0, kQueries);
-      ESKER_UNROLL
-      for (int q = 0; q < kQueries; ++q) {
-        for (int token = pages[0].count; token < pages[q].count; ++token) add(token, q, q + 1);
-        for (int v = 0; v < kVectors; ++v) store(pages[q].sum + first + v * kLanes, sums[q][v]);
-      }
-    }
-  }
-  if constexpr (kQueries > 1)
-    if (count) add_values<kQueries / 2>(pages, count, values, size);
 }
 
 // Runs queries of one KV head, in order of position, over some pages of their sequence.
@@ -103,38 +30,27 @@ void attend(const esker_attention& op, int sequence, int head, Query* queries, i
   for (int i = 0; i < count; ++i) std::fill_n(queries[i].sum, size, 0.0f);
 
   for (int page = first_page; page < end_page; ++page) {
-    int start = page * kPageTokens;
-    for (; queries->end <= start; --count) ++queries;
-    auto [keys, values] = page_head(op.kv, sequence, page, head);
-
-    Input inputs[kTileQueries];
-    PageWeights pages[kTileQueries];
-    for (int i = 0; i < count; ++i) {
-      inputs[i] = {queries[i].query, nullptr};
-      pages[i].sum = queries[i].sum;
-      pages[i].count = std::min(kPageTokens, queries[i].end - start);
+    for (; queries->end <= page * kPageTokens; --count) ++queries;
+    PagePass pass(page_head(op.kv, sequence, page, head), page * kPageTokens, size, queries, count);
+    if (op.is_prompt) {
+      pass.score_as_matrix();
+    } else {
+      pass.score_one_row(
+          page_head(op.kv, sequence, std::min(page + 1, pages_of(queries->end - 1) - 1), head)
+              .keys);
     }
-
-    esker_matrix written = {reinterpret_cast<uint8_t*>(keys), F16::kId, pages[count - 1].count,
-                            size};
-    for (int slab = 0; slab * kSlabRows < written.rows; ++slab) {
-      SlabSums scores[kTileQueries];
-      multiply(written, slab, inputs, count, scores);
-      for (int i = 0; i < count; ++i) store(pages[i].weights + slab * kSlabRows, scores[i]);
-    }
-    for (int i = 0; i < count; ++i) weigh(queries[i], op.scale, pages[i]);
-    add_values(pages, count, values, size);
+    pass.finish(op.scale);
   }
 }
 
 // Neighbouring rows share their passes over the pages.
 void attend_prompt(const esker_attention& op, const Launch& launch) {
   int group = op.heads / op.kv.heads, size = op.kv.head_size;
-  int tile_rows = kTileQueries / group, tiles = divide_up(launch.rows, tile_rows);
+  int tile_rows = kPassQueries / group, tiles = divide_up(launch.rows, tile_rows);
   launch.pool.for_each(op.kv.heads * tiles, [&](int task) {
     int head = task / tiles, first = task % tiles * tile_rows;
     int end = std::min(first + tile_rows, launch.rows), count = 0;
-    Query queries[kTileQueries];
+    Query queries[kPassQueries];
     for (int64_t row = first; row < end; ++row) {
       for (int member = 0; member < group; ++member) {
         int64_t at = (row * op.heads + head * group + member) * size;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "input_rows.h"
+#include "product.h"
 #include "weight_types.h"
 
 namespace esker {
@@ -15,37 +16,68 @@ struct Batch {
   int32_t expert, first, count;
 };
 
+// gates = silu(gates) * ups, for a whole number of vectors.
+void apply_gates(float* gates, const float* ups, int count) {
+  for (int i = 0; i < count; i += kLanes) {
+    Floats gate = load(gates + i);
+    store(gates + i, gate / (1 + exp(-gate)) * load(ups + i));
+  }
+}
+
 class Experts {
  public:
   Experts(const esker_expert_rows& op, int rows, Scratch& scratch)
       : op_(op),
         route_count_(rows * op.top_k),
-        quantizes_inner_(is_quantized(kDown)),
+        inner_width_(divide_up(op.width, kSlabRows) * kSlabRows),
         ends_(scratch.take<int32_t>(op.experts)),
         routes_(scratch.take<int32_t>(route_count_)),
         batches_(scratch.take<Batch>(op.experts + route_count_ / kBatchInputs)),
-        inner_floats_(scratch.take<float>(quantizes_inner_ ? 0 : int64_t{route_count_} * op.width)),
-        x_(op.x, op.hidden, rows, is_quantized(kGate) || is_quantized(kUp), scratch),
-        inner_(inner_floats_, op.width, route_count_, quantizes_inner_, scratch) {}
+        gates_(scratch.take<float>(float_routes() * inner_width_)),
+        ups_(scratch.take<float>(float_routes() * inner_width_)),
+        x_(op.x, op.hidden, rows, std::max(form(kGate), form(kUp)), scratch),
+        inner_(gates_, inner_width_, route_count_, form(kDown), scratch) {}
 
   void run(const Launch& launch) const {
-    int batches = group_routes();
-    if (batches == 0) return;
+    int batch_count = group_routes();
+    if (batch_count == 0) return;
     x_.quantize_all(launch);
 
-    auto for_each_slab = [&](int rows, auto step) {
-      int slabs = divide_up(rows, kSlabRows);
-      launch.pool.for_each(batches * slabs, [&](int task) {
-        (this->*step)(batches_[task / slabs], task % slabs);
+    // Runs step(batch, pass, slab) for each slab, in each of a batch's passes.
+    auto for_each_slab = [&](const Slabs& slabs, int passes, auto step) {
+      launch.pool.for_each(batch_count * passes * slabs.count(), [&](int task) {
+        int sweep = task / slabs.count();
+        step(batches_[sweep / passes], sweep % passes, task % slabs.count());
         if (launch.progress) __atomic_fetch_add(launch.progress, 1, __ATOMIC_RELAXED);
       });
     };
-    for_each_slab(op_.width, &Experts::gate_and_up);
-    for_each_slab(op_.hidden, &Experts::down);
+
+    const Batch& last = batches_[batch_count - 1];
+    int routes = last.first + last.count;
+    bool spread = routes <= kFewInputs * batch_count;
+    Slabs inner(op_.width, spread), outer(op_.hidden, spread);
+    if (spread || !inner_.is_quantized()) {
+      for_each_slab(inner, 2, [&](Batch batch, int part, int slab) {
+        gate_or_up(batch, Part(part), inner, slab);
+      });
+      Launch{launch.pool, nullptr, routes}.for_rows(4 * op_.width, [&](int64_t at) {
+        apply_gates(gates_ + at * inner_width_, ups_ + at * inner_width_, inner_width_);
+        inner_.quantize_row(at);
+      });
+    } else {
+      for_each_slab(inner, 1, [&](Batch batch, int, int slab) { gate_and_up(batch, inner, slab); });
+    }
+    for_each_slab(outer, 1, [&](Batch batch, int, int slab) { down(batch, outer, slab); });
   }
 
  private:
-  bool is_quantized(Part part) const { return facts_of(op_.types[part]).quantized; }
+  Form form(Part part) const { return form_of(op_.types[part]); }
+
+  // How many routes' gates and ups can be held as floats. A long prompt's would not stay in cache.
+  int64_t float_routes() const {
+    return form(kDown) == Form::kFloats ? route_count_
+                                        : std::min(route_count_, kFewInputs * op_.experts);
+  }
 
   bool is_present(int expert) const {
     return expert >= 0 && expert < op_.experts && op_.table[3 * expert];
@@ -79,48 +111,44 @@ class Experts {
     return batches;
   }
 
-  void gate_and_up(Batch batch, int slab) const {
+  void multiply_x(Batch batch, Part part, Slab slab, SlabSums* sums) const {
     Input inputs[kBatchInputs];
-    SlabSums gates[kBatchInputs], ups[kBatchInputs];
     for (int i = 0; i < batch.count; ++i) inputs[i] = x_[routes_[batch.first + i] / op_.top_k];
-    multiply(matrix(batch.expert, kGate), slab, inputs, batch.count, gates);
-    multiply(matrix(batch.expert, kUp), slab, inputs, batch.count, ups);
-
-    int columns = std::min(kSlabRows, op_.width - slab * kSlabRows);
-    for (int i = 0; i < batch.count; ++i) {
-      float* values = gates[i].rows;
-      for (int j = 0; j < columns; j += kLanes) {
-        Floats gate = load(values + j);
-        store(values + j, gate / (1 + exp(-gate)) * load(ups[i].rows + j));
-      }
-      int64_t row = batch.first + i;
-      if (quantizes_inner_) {
-        quantize(values, inner_.blocks(row)[slab]);
-      } else {
-        std::copy_n(values, columns, inner_floats_ + row * op_.width + slab * kSlabRows);
-      }
-    }
+    multiply(matrix(batch.expert, part), slab, inputs, batch.count, sums);
   }
 
-  void down(Batch batch, int slab) const {
+  void gate_or_up(Batch batch, Part part, const Slabs& slabs, int slab) const {
+    SlabSums sums[kBatchInputs];
+    multiply_x(batch, part, slabs[slab], sums);
+    float* out = (part == kGate ? gates_ : ups_) + int64_t{batch.first} * inner_width_;
+    for (int i = 0; i < batch.count; ++i)
+      slabs.scatter(slabs[slab], sums[i], 1, out + i * inner_width_);
+  }
+
+  // A slab of consecutive rows is one block of `inner_`, so its floats never leave L1.
+  void gate_and_up(Batch batch, const Slabs& slabs, int slab) const {
+    SlabSums gates[kBatchInputs], ups[kBatchInputs];
+    multiply_x(batch, kGate, slabs[slab], gates);
+    multiply_x(batch, kUp, slabs[slab], ups);
+    for (int i = 0; i < batch.count; ++i) apply_gates(gates[i].rows, ups[i].rows, kSlabRows);
+    for (int i = 0; i < batch.count; ++i) inner_.set_block(batch.first + i, slab, gates[i].rows);
+  }
+
+  void down(Batch batch, const Slabs& slabs, int slab) const {
     Input inputs[kBatchInputs];
     SlabSums sums[kBatchInputs];
     for (int i = 0; i < batch.count; ++i) inputs[i] = inner_[batch.first + i];
-    multiply(matrix(batch.expert, kDown), slab, inputs, batch.count, sums);
-
-    int columns = std::min(kSlabRows, op_.hidden - slab * kSlabRows);
-    for (int i = 0; i < batch.count; ++i) {
-      int64_t route = routes_[batch.first + i];
-      std::copy_n(sums[i].rows, columns, op_.out + route * op_.hidden + slab * kSlabRows);
-    }
+    multiply(matrix(batch.expert, kDown), slabs[slab], inputs, batch.count, sums);
+    for (int i = 0; i < batch.count; ++i)
+      slabs.scatter(slabs[slab], sums[i], 1,
+                    op_.out + int64_t{routes_[batch.first + i]} * op_.hidden);
   }
 
   const esker_expert_rows& op_;
-  int route_count_;
-  bool quantizes_inner_;
+  int route_count_, inner_width_;
   int32_t *ends_, *routes_;
   Batch* batches_;
-  float* inner_floats_;
+  float *gates_, *ups_;
   InputRows x_, inner_;  // `inner_` is what goes into `down`, in the order of `routes_`
 };
 

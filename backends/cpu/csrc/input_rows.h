@@ -1,33 +1,46 @@
-// Rows of activations, in the forms that the weights which will meet them need.
+// Rows of activations, in the form that the weights which will meet them need.
 #pragma once
+#include "activations.h"
 #include "kernels.h"
-#include "product.h"
 
 namespace esker {
 
 class InputRows {
  public:
-  InputRows(const float* floats, int width, int64_t rows, bool quantized, Scratch& scratch)
+  InputRows(const float* floats, int width, int64_t rows, Form form, Scratch& scratch)
       : floats_(floats),
         width_(width),
-        row_blocks_(quantized ? width / Int8Block::kLength : 0),
-        blocks_(scratch.take<Int8Block>(rows * row_blocks_)) {}
+        row_blocks_(form >= Form::kBlocks ? width / Int8Block::kLength : 0),
+        row_digits_(form >= Form::kDigits ? row_blocks_ : 0),
+        blocks_(scratch.take<Int8Block>(rows * row_blocks_)),
+        digits_(scratch.take<Digits>(rows * row_digits_)) {}
 
-  Input operator[](int64_t row) const { return {floats_ + row * width_, blocks(row)}; }
-  Int8Block* blocks(int64_t row) const { return blocks_ + row * row_blocks_; }
+  Input operator[](int64_t row) const {
+    return {floats_ + row * width_, blocks_ + row * row_blocks_, digits_ + row * row_digits_};
+  }
+
+  bool is_quantized() const { return row_blocks_ > 0; }
+
+  void set_block(int64_t row, int index, const float* values) const {
+    Int8Block& block = blocks_[row * row_blocks_ + index];
+    quantize(values, block);
+    if (row_digits_) split(block, digits_[row * row_digits_ + index]);
+  }
+
+  void quantize_row(int64_t row) const {
+    for (int i = 0; i < row_blocks_; ++i)
+      set_block(row, i, floats_ + row * width_ + i * Int8Block::kLength);
+  }
 
   void quantize_all(const Launch& launch) const {
-    if (row_blocks_ == 0) return;
-    launch.for_rows(width_, [&](int64_t row) {
-      for (int i = 0; i < row_blocks_; ++i)
-        quantize(floats_ + row * width_ + i * Int8Block::kLength, blocks(row)[i]);
-    });
+    if (is_quantized()) launch.for_rows(width_, [&](int64_t row) { quantize_row(row); });
   }
 
  private:
   const float* floats_;
-  int width_, row_blocks_;
+  int width_, row_blocks_, row_digits_;
   Int8Block* blocks_;
+  Digits* digits_;
 };
 
 }  // namespace esker

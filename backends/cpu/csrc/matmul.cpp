@@ -1,15 +1,16 @@
 // The ops on dense weights: MatMul and Embed.
 #include "input_rows.h"
+#include "product.h"
 #include "weight_types.h"
 
 namespace esker {
 namespace {
 
 InputRows inputs_of(const esker_matmul& op, int rows, Scratch& scratch) {
-  bool quantized = std::any_of(op.weights, op.weights + op.count, [](const esker_matrix& weights) {
-    return facts_of(weights.type).quantized;
-  });
-  return {op.x, op.weights[0].columns, rows, quantized, scratch};
+  Form form = Form::kFloats;
+  for (int which = 0; which < op.count; ++which)
+    form = std::max(form, form_of(op.weights[which].type));
+  return {op.x, op.weights[0].columns, rows, form, scratch};
 }
 
 // Here a lane is a block of the one row.
@@ -17,10 +18,11 @@ template <class Type>
 void decode_row(const esker_matrix& weights, int64_t row, float scale, float* out) {
   int blocks = weights.columns / Type::kWeights;
   for (int first = 0; first < blocks; first += kLanes) {
-    typename Type::Run runs[Type::kWeights / Type::Run::kLength], *next = runs;
+    typename Type::Run runs[Type::kRuns], *next = runs;
     int count = std::min(kLanes, blocks - first);
-    Type::decode(Blocks(weights.data + (row * blocks + first) * Type::kBytes, Type::kBytes, count),
-                 [&](const auto& run) { *next++ = run; });
+    Blocks lanes(weights.data + (row * blocks + first) * Type::kBytes,
+                 [&](int lane) { return std::min(lane, count - 1) * Type::kBytes; });
+    Type::decode(lanes, [&](const auto& run) { *next++ = run; });
     for (int i = 0; i < Type::kWeights; ++i) {
       Floats values = scale * runs[i / Type::Run::kLength].at(i % Type::Run::kLength);
       for (int lane = 0; lane < count; ++lane)
@@ -42,26 +44,26 @@ void run(const esker_matmul& op, const Launch& launch) {
   InputRows x = inputs_of(op, launch.rows, scratch);
   x.quantize_all(launch);
 
-  auto slabs_of = [&](int which) { return divide_up(op.weights[which].rows, kSlabRows); };
-  int slabs = 0;
-  for (int which = 0; which < op.count; ++which) slabs += slabs_of(which);
+  auto slabs_of = [&](int which) {
+    return Slabs(op.weights[which].rows, launch.rows <= kFewInputs);
+  };
+  int slab_count = 0;
+  for (int which = 0; which < op.count; ++which) slab_count += slabs_of(which).count();
 
-  launch.pool.for_each(divide_up(launch.rows, kBatchInputs) * slabs, [&](int task) {
-    int which = 0, slab = task % slabs;
-    while (slab >= slabs_of(which)) slab -= slabs_of(which++);
-    int64_t first = task / slabs * kBatchInputs, width = op.weights[which].rows;
+  launch.pool.for_each(divide_up(launch.rows, kBatchInputs) * slab_count, [&](int task) {
+    int which = 0, index = task % slab_count;
+    while (index >= slabs_of(which).count()) index -= slabs_of(which++).count();
+    const esker_matrix& weights = op.weights[which];
+    Slabs slabs = slabs_of(which);
+    int64_t first = task / slab_count * kBatchInputs;
     int count = std::min<int>(kBatchInputs, launch.rows - first);
 
     Input inputs[kBatchInputs];
     SlabSums sums[kBatchInputs];
     for (int i = 0; i < count; ++i) inputs[i] = x[first + i];
-    multiply(op.weights[which], slab, inputs, count, sums);
-
-    int columns = std::min<int>(kSlabRows, width - slab * kSlabRows);
-    for (int i = 0; i < count; ++i) {
-      float* out = op.outs[which] + (first + i) * width + slab * kSlabRows;
-      for (int j = 0; j < columns; ++j) out[j] = op.scale * sums[i].rows[j];
-    }
+    multiply(weights, slabs[index], inputs, count, sums);
+    for (int i = 0; i < count; ++i)
+      slabs.scatter(slabs[index], sums[i], op.scale, op.outs[which] + (first + i) * weights.rows);
   });
 }
 

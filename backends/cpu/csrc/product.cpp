@@ -1,177 +1,132 @@
 #include "product.h"
 
+#include "tile.h"
 #include "weight_types.h"
 
 namespace esker {
 namespace {
 
-// The tile of sums that fills the registers: vectors of weight rows, by inputs.
+// The tile that fills the registers.
 constexpr int kTileVectors = 2, kTileInputs = kRegisters == 32 ? 6 : 4;
 constexpr int kPanelBytes = 20 * 1024;  // leaves room in L1 for a tile's inputs
-constexpr int kCacheLine = 64;
-constexpr int kPrefetchLead = 1024;
 
-// Adds the products of the run that starts at `column` to a tile of sums.
-template <int kVectors, int kInputs>
-ESKER_INLINE void accumulate(const FloatRun* runs, const Input* inputs, size_t column,
-                             Floats (&sums)[kInputs][kVectors]) {
-  ESKER_UNROLL
-  for (int k = 0; k < FloatRun::kLength; ++k) {
-    ESKER_UNROLL
-    for (int i = 0; i < kInputs; ++i) {
-      Floats x = splat(inputs[i].floats[column + k]);
-      ESKER_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[i][v] = fma(runs[v].weights[k], x, sums[i][v]);
-    }
-  }
-}
+constexpr int kPrefetchLead = 384;
 
-template <int kVectors, int kInputs, class Run>
-ESKER_INLINE void accumulate(const Run* runs, const Input* inputs, size_t column,
-                             Floats (&sums)[kInputs][kVectors]) {
-  constexpr int kLength = Run::kLength, kLargest = Run::kLargest, kWords = kLength / 4;
-  constexpr bool kSplit = 2 * 127 * kLargest > kPartialLimit;
-  constexpr int kSafeWords = std::min(kWords, kPartialLimit / (2 * 127 * (kSplit ? 15 : kLargest)));
-  size_t block = column / Int8Block::kLength, start = column % Int8Block::kLength;
-
-  Ints dots[kInputs][kVectors] = {};
-  ESKER_UNROLL
-  for (int plane = 0; plane <= kSplit; ++plane) {
-    ESKER_UNROLL
-    for (int first = 0; first < kWords; first += kSafeWords) {
-      PartialDot partial[kInputs][kVectors] = {};
-      ESKER_UNROLL
-      for (int k = first; k < first + kSafeWords; ++k) {
-        ESKER_UNROLL
-        for (int i = 0; i < kInputs; ++i) {
-          Words x = Words{} + load<uint32_t>(inputs[i].blocks[block].codes + start + 4 * k);
-          ESKER_UNROLL
-          for (int v = 0; v < kVectors; ++v) {
-            Words codes = runs[v].codes.words[k];
-            if (kSplit) codes = codes >> 4 * plane & 0x0F0F0F0F;
-            partial[i][v] = add_products(partial[i][v], codes, x);
-            hold_in_register(partial[i][v]);
-          }
-        }
-      }
-      ESKER_UNROLL
-      for (int i = 0; i < kInputs; ++i) {
-        ESKER_UNROLL
-        for (int v = 0; v < kVectors; ++v) dots[i][v] += total(partial[i][v]) * (plane ? 16 : 1);
-      }
-    }
-  }
-
-  ESKER_UNROLL
-  for (int i = 0; i < kInputs; ++i) {
-    const Int8Block& x = inputs[i].blocks[block];
-    Floats x_sum = splat(kLength == Int8Block::kLength ? x.sum : x.half_sums[start / 16]);
-    ESKER_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      sums[i][v] = fma(runs[v].weigh(to_floats(dots[i][v]), x_sum), splat(x.scale), sums[i][v]);
-    }
-  }
-}
-
-// Calls use(run, column) for the columns from `begin` to `end` of a vector of rows. Meanwhile it
-// prefetches as many bytes from `rows_ahead` rows on, in the order in which they lie in memory.
+// Calls use(run, its index in the row) for some blocks of one vector of a slab.
 template <class Type, class Use>
-ESKER_INLINE void decode_rows(const esker_matrix& weights, int row, size_t begin, size_t end,
-                              int rows_ahead, Use use) {
-  constexpr int kRunBytes = kLanes * Type::kBytes * Type::Run::kLength / Type::kWeights;
-  int64_t row_bytes = int64_t{weights.columns} / Type::kWeights * Type::kBytes;
-  int64_t skipped = begin / Type::kWeights * Type::kBytes;
-  row = std::min(row, weights.rows - 1);
-  const uint8_t* first = weights.data + row * row_bytes;
-  Blocks blocks(first + skipped, row_bytes, weights.rows - row);
-  uintptr_t ahead = uintptr_t(first) + rows_ahead * row_bytes + kLanes * skipped + kPrefetchLead;
-
-  for (size_t block = begin / Type::kWeights; block < end / Type::kWeights; ++block) {
-    size_t column = block * Type::kWeights;
-    Type::decode(blocks, [&](const typename Type::Run& run) ESKER_INLINE_LAMBDA {
+ESKER_INLINE void decode(const esker_matrix& weights, Slab slab, int vector, size_t first_block,
+                         size_t end_block, Use use) {
+  int64_t row_bytes = weights.columns / Type::kWeights * Type::kBytes;
+  Blocks blocks(weights.data + first_block * Type::kBytes, [&](int lane) {
+    return std::min(slab.row(vector, lane), weights.rows - 1) * row_bytes;
+  });
+  for (size_t block = first_block; block < end_block; ++block, blocks.advance(Type::kBytes)) {
+    constexpr int kFetches = kLanes * ((Type::kBytes + kCacheLine - 1) / kCacheLine);
+    int done = 0;
+    Type::decode(blocks, [&](const auto& run) ESKER_INLINE_LAMBDA {
       ESKER_UNROLL
-      for (int i = 0; i < kRunBytes; i += kCacheLine) __builtin_prefetch((const void*)(ahead + i));
-      ahead += kRunBytes;
-      use(run, column);
-      column += run.kLength;
+      for (int i = done * kFetches / Type::kRuns; i < (done + 1) * kFetches / Type::kRuns; ++i)
+        blocks.prefetch(i % kLanes, kPrefetchLead + i / kLanes * kCacheLine);
+      use(run, block * Type::kRuns + done++);
     });
-    blocks.advance(Type::kBytes);
   }
 }
 
 // One input uses each run straight from the registers.
 template <class Type>
-void multiply_one(const esker_matrix& weights, int row, Input input, float* out) {
-  Floats sums[1][1] = {};
-  decode_rows<Type>(weights, row, 0, weights.columns, kLanes,
-                    [&](const auto& run, size_t column)
-                        ESKER_INLINE_LAMBDA { accumulate(&run, &input, column, sums); });
-  store(out, sums[0][0]);
+void multiply_one(const esker_matrix& weights, Slab slab, Input input, SlabSums& out) {
+  for (int v = 0; v < slab.vectors; ++v) {
+    Tile<Floats, 1, 1> sums = {};
+    decode<Type>(weights, slab, v, 0, weights.columns / Type::kWeights,
+                 [&](const auto& run, size_t index)
+                     ESKER_INLINE_LAMBDA { accumulate(&run, &input, index, sums); });
+    store(out.rows + v * kLanes, sums);
+  }
 }
 
-// Some columns of a tile's rows, decoded once for many inputs.
+// Fetches some memory into L2, a part at each step of work that leaves the bus idle.
+class Trickle {
+ public:
+  Trickle(uintptr_t start, int64_t bytes, int steps) : next_(start), step_bytes_(bytes / steps) {}
+
+  ESKER_INLINE void step() {
+    for (int64_t i = 0; i < step_bytes_; i += kCacheLine)
+      __builtin_prefetch(reinterpret_cast<void*>(next_ + i), 0, 2);
+    next_ += step_bytes_;
+  }
+
+ private:
+  uintptr_t next_;
+  int64_t step_bytes_;
+};
+
+// Some runs of a tile's rows, decoded into L1 once for many inputs.
 template <class Run>
 struct Panel {
   static constexpr int kCapacity = kPanelBytes / (kTileVectors * sizeof(Run));
 
   Run runs[kCapacity][kTileVectors];
-  size_t begin, end;  // columns
-  int slab_row;
+  size_t first_run, end_run;
+  int first_vector;
 
   template <int kInputs = kTileInputs>
-  __attribute__((noinline)) void add_to(const Input* inputs, int count, SlabSums* out) const {
+  __attribute__((noinline)) void add_to(const Input* inputs, int count, SlabSums* out,
+                                        Trickle ahead) const {
     for (; count >= kInputs; count -= kInputs, inputs += kInputs, out += kInputs) {
-      Floats sums[kInputs][kTileVectors];
-      for (int i = 0; i < kInputs; ++i)
-        for (int v = 0; v < kTileVectors; ++v)
-          sums[i][v] = begin ? load(out[i].rows + slab_row + v * kLanes) : Floats{};
-      const Run(*run)[kTileVectors] = runs;
-      for (size_t column = begin; column < end; column += Run::kLength)
-        accumulate(*run++, inputs, column, sums);
-      for (int i = 0; i < kInputs; ++i)
-        for (int v = 0; v < kTileVectors; ++v)
-          store(out[i].rows + slab_row + v * kLanes, sums[i][v]);
+      ahead.step();
+      auto place = [&](int i, int v) { return out[i].rows + (first_vector + v) * kLanes; };
+      Tile<Floats, kInputs, kTileVectors> sums = {};
+      if (first_run)
+        for_tile<kInputs, kTileVectors>(
+            [&](int i, int v) ESKER_INLINE_LAMBDA { sums.at[i][v] = load(place(i, v)); });
+      for (size_t index = first_run; index < end_run; ++index)
+        accumulate(runs[index - first_run], inputs, index, sums);
+      for_tile<kInputs, kTileVectors>(
+          [&](int i, int v) ESKER_INLINE_LAMBDA { store(place(i, v), sums.at[i][v]); });
     }
     if constexpr (kInputs > 1)
-      if (count) add_to<kInputs / 2>(inputs, count, out);
+      if (count) add_to<kInputs / 2>(inputs, count, out, ahead);
   }
 };
 
 template <class Type>
-void multiply_many(const esker_matrix& weights, int row, const Input* inputs, int count,
-                   SlabSums* sums) {
+void multiply_many(const esker_matrix& weights, Slab slab, const Input* inputs, int count,
+                   SlabSums* out) {
   using Run = typename Type::Run;
-  constexpr size_t kColumns =
-      Panel<Run>::kCapacity * Run::kLength / Type::kWeights * Type::kWeights;
-  static_assert(kColumns > 0);
+  constexpr int kPanelBlocks = Panel<Run>::kCapacity / Type::kRuns,
+                kTileRows = kTileVectors * kLanes;
+  int blocks = weights.columns / Type::kWeights, tiles = (count + kTileInputs - 1) / kTileInputs;
+
   Panel<Run> panel;
-  panel.slab_row = row % kSlabRows;
-  for (panel.begin = 0; panel.begin < size_t(weights.columns); panel.begin = panel.end) {
-    panel.end = std::min<size_t>(panel.begin + kColumns, weights.columns);
+  for (int vector = 0; vector < slab.vectors; vector += kTileVectors) {
+    for (int first = 0; first < blocks; first += kPanelBlocks) {
+      int end = std::min(first + kPanelBlocks, blocks);
+      panel.first_vector = vector;
+      panel.first_run = first * Type::kRuns;
+      panel.end_run = end * Type::kRuns;
 #pragma GCC unroll 1
-    for (int v = 0; v < kTileVectors; ++v) {
-      Run(*next)[kTileVectors] = panel.runs;
-      decode_rows<Type>(weights, row + v * kLanes, panel.begin, panel.end, kTileVectors * kLanes,
-                        [&](const Run& run, size_t) ESKER_INLINE_LAMBDA { (*next++)[v] = run; });
+      for (int v = 0; v < kTileVectors; ++v)
+        decode<Type>(weights, slab, vector + v, first, end,
+                     [&](const Run& run, size_t index)
+                         ESKER_INLINE_LAMBDA { panel.runs[index - first * Type::kRuns][v] = run; });
+
+      // As much of the next tile's rows as this panel is of its own.
+      int64_t next_block = int64_t{slab.row(vector) + kTileRows} * blocks + kTileRows * first;
+      int64_t bytes = slab.lane_step == 1 ? kTileRows * (end - first) * Type::kBytes : 0;
+      panel.add_to(inputs, count, out,
+                   Trickle(uintptr_t(weights.data) + next_block * Type::kBytes, bytes, tiles));
     }
-    panel.add_to(inputs, count, sums);
   }
 }
 
 }  // namespace
 
-void multiply(const esker_matrix& weights, int slab, const Input* inputs, int count,
+void multiply(const esker_matrix& weights, Slab slab, const Input* inputs, int count,
               SlabSums* sums) {
-  int first = slab * kSlabRows, end = std::min(first + kSlabRows, weights.rows);
   with_type(weights.type, [&](auto type) {
     using Type = decltype(type);
-    if (count == 1) {
-      for (int row = first; row < end; row += kLanes)
-        multiply_one<Type>(weights, row, *inputs, sums->rows + row - first);
-    } else {
-      for (int row = first; row < end; row += kTileVectors * kLanes)
-        multiply_many<Type>(weights, row, inputs, count, sums);
-    }
+    if (count == 1) return multiply_one<Type>(weights, slab, *inputs, *sums);
+    multiply_many<Type>(weights, slab, inputs, count, sums);
   });
 }
 

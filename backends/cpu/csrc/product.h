@@ -7,22 +7,63 @@ namespace esker {
 
 // Work is handed out by slabs of weight rows and batches of inputs. A slab's results fill one
 // Int8Block, and a batch stays in L2 while slabs pass over it.
-constexpr int kSlabRows = Int8Block::kLength;
+constexpr int kSlabRows = Int8Block::kLength, kSlabVectors = kSlabRows / kLanes;
 constexpr int kBatchInputs = 128;
 
-// A row of activations: quantised weights read `blocks`, and the others `floats`.
-struct Input {
-  const float* floats;
-  const Int8Block* blocks;
-};
+// With no more inputs than this, memory sets the pace rather than arithmetic.
+constexpr int kFewInputs = 4;
 
 struct alignas(64) SlabSums {
   float rows[kSlabRows];
 };
 
-// sums[i].rows[r] = row (slab * kSlabRows + r) of the weights . inputs[i], and is undefined past
-// their last row. An input's sums do not depend on the other inputs, to the last bit.
-void multiply(const esker_matrix& weights, int slab, const Input* inputs, int count,
+// The weight rows in each lane of a few vectors. The last of them may lie past the matrix.
+struct Slab {
+  int first, vectors, vector_step, lane_step;
+
+  int row(int vector, int lane = 0) const {
+    return first + vector * vector_step + lane * lane_step;
+  }
+};
+
+// A matrix cut into slabs, either of consecutive rows or `spread`: then each lane has its own part
+// of the matrix, and goes on through it from slab to slab. One core reads that many long streams
+// about half as fast again as it reads one.
+class Slabs {
+ public:
+  Slabs(int rows, bool spread)
+      : rows_(rows),
+        // An odd number of rows apart, lanes seldom compete for the same sets of the cache.
+        vectors_((rows + kLanes - 1) / kLanes | spread),
+        spread_(spread) {}
+
+  int count() const { return (vectors_ + kSlabVectors - 1) / kSlabVectors; }
+
+  Slab operator[](int index) const {
+    int first = index * kSlabVectors, vectors = std::min(kSlabVectors, vectors_ - first);
+    return spread_ ? Slab{first, vectors, 1, vectors_} : Slab{first * kLanes, vectors, kLanes, 1};
+  }
+
+  // out[row] = scale * the sum of that row, for the slab's rows.
+  void scatter(Slab slab, const SlabSums& sums, float scale, float* out) const {
+    if (!spread_ && slab.first + kSlabRows <= rows_) {
+      for (int i = 0; i < kSlabRows; i += kLanes)
+        store(out + slab.first + i, scale * load(sums.rows + i));
+      return;
+    }
+    for (int v = 0; v < slab.vectors; ++v)
+      for (int lane = 0; lane < kLanes && slab.row(v, lane) < rows_; ++lane)
+        out[slab.row(v, lane)] = scale * sums.rows[v * kLanes + lane];
+  }
+
+ private:
+  int rows_, vectors_;
+  bool spread_;
+};
+
+// sums[i] gets the products of the slab's rows with inputs[i]. To the last bit, a product depends
+// neither on the other inputs nor on how the matrix was cut.
+void multiply(const esker_matrix& weights, Slab slab, const Input* inputs, int count,
               SlabSums* sums);
 
 }  // namespace esker

@@ -64,7 +64,11 @@ esker_cpu* esker_cpu_open(int32_t threads) {
 
 void esker_cpu_close(esker_cpu* cpu) { delete cpu; }
 
-int32_t esker_cpu_row_multiple(int32_t type) { return esker::facts_of(type).block_weights; }
+int32_t esker_cpu_row_multiple(int32_t id) {
+  int32_t multiple = 0;
+  esker::with_type(id, [&](auto type) { multiple = type.kWeights; });
+  return multiple;
+}
 
 int64_t esker_cpu_workspace(const esker_op* op, int32_t rows) {
   int64_t bytes = 0;

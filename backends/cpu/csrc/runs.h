@@ -1,9 +1,7 @@
 // What weight types decode into. A lane is a weight row, so a decoder reads like scalar code for
 // one block, serves any vector width, and no product ends in a sum across lanes.
 #pragma once
-#include <algorithm>
-
-#include "simd.h"
+#include "activations.h"
 
 namespace esker {
 
@@ -58,15 +56,20 @@ struct Bytes {
   }
 };
 
-// A block of each lane's row. Lanes past the last row repeat it, so nothing beyond it is read.
+// A block of each lane's row.
 class Blocks {
  public:
-  ESKER_INLINE Blocks(const uint8_t* first, int64_t stride, int count) : first_(first) {
+  template <class OffsetOf>
+  ESKER_INLINE Blocks(const uint8_t* first, OffsetOf offset_of) : first_(first) {
     ESKER_UNROLL
-    for (int lane = 0; lane < kLanes; ++lane) offsets_[lane] = std::min(lane, count - 1) * stride;
+    for (int lane = 0; lane < kLanes; ++lane) offsets_[lane] = offset_of(lane);
   }
 
   ESKER_INLINE void advance(int bytes) { first_ += bytes; }
+
+  ESKER_INLINE void prefetch(int lane, int offset) const {
+    __builtin_prefetch(first_ + offsets_[lane] + offset);
+  }
 
   template <int kCount>
   ESKER_INLINE Bytes<kCount> read(int offset) const {
@@ -88,7 +91,7 @@ class Blocks {
 template <int kCount, int kBits, int kZero = 1 << (kBits - 1)>
 struct CenteredRun {
   static constexpr int kLength = kCount, kLargest = (1 << kBits) - 1;
-  static constexpr bool kQuantized = true;
+  static constexpr Form kForm = form_for(kLargest);
 
   Bytes<kCount> codes;
   Floats scale;
@@ -105,7 +108,7 @@ struct CenteredRun {
 template <int kCount, int kBits>
 struct OffsetRun {
   static constexpr int kLength = kCount, kLargest = (1 << kBits) - 1;
-  static constexpr bool kQuantized = true;
+  static constexpr Form kForm = form_for(kLargest);
 
   Bytes<kCount> codes;
   Floats scale, offset;
@@ -119,7 +122,7 @@ struct OffsetRun {
 
 struct FloatRun {
   static constexpr int kLength = 8;
-  static constexpr bool kQuantized = false;
+  static constexpr Form kForm = Form::kFloats;
 
   Floats weights[kLength];
 

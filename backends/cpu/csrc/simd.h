@@ -22,6 +22,8 @@ constexpr int kLanes = 8, kRegisters = 16;
 constexpr int kLanes = 4, kRegisters = 16;
 #endif
 
+constexpr int kCacheLine = 64;
+
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
@@ -177,7 +179,7 @@ ESKER_INLINE PartialDot add_products(PartialDot sum, Words codes, Words x) {
   return Ints(_mm512_dpbusd_epi32(__m512i(sum), __m512i(codes), __m512i(x)));
 }
 
-ESKER_INLINE Ints total(PartialDot sum) { return sum; }
+ESKER_INLINE Ints total(PartialDot sum, int16_t factor) { return sum * factor; }
 #else
 using PartialDot = Shorts;
 constexpr int kPartialLimit = INT16_MAX;
@@ -193,13 +195,13 @@ ESKER_INLINE PartialDot add_products(PartialDot sum, Words codes, Words x) {
 #endif
 }
 
-ESKER_INLINE Ints total(PartialDot sum) {
+ESKER_INLINE Ints total(PartialDot sum, int16_t factor) {
 #if defined(__AVX2__)
-  return Ints(_mm256_madd_epi16(__m256i(sum), _mm256_set1_epi16(1)));
+  return Ints(_mm256_madd_epi16(__m256i(sum), _mm256_set1_epi16(factor)));
 #elif defined(__AVX__)
-  return Ints(_mm_madd_epi16(__m128i(sum), _mm_set1_epi16(1)));
+  return Ints(_mm_madd_epi16(__m128i(sum), _mm_set1_epi16(factor)));
 #else
-  return (Ints(Words(sum) << 16) >> 16) + (Ints(sum) >> 16);
+  return ((Ints(Words(sum) << 16) >> 16) + (Ints(sum) >> 16)) * factor;
 #endif
 }
 #endif

@@ -38,6 +38,18 @@ ESKER_INLINE float lane_sum(Floats values) {
   return fold_lanes(values, [](auto a, auto b) { return a + b; });
 }
 
+// Lane i is the lane_sum of vectors[i].
+ESKER_INLINE Floats lane_sums(const Floats (&vectors)[kLanes]) {
+  Floats sums = {};
+  for (int offset = 0; offset < 4 * kLanes; offset += 16) {
+    Words terms[4];
+    load_transposed(
+        [&](int lane) { return reinterpret_cast<const char*>(vectors + lane) + offset; }, terms);
+    sums += (Floats(terms[0]) + Floats(terms[1])) + (Floats(terms[2]) + Floats(terms[3]));
+  }
+  return sums;
+}
+
 ESKER_INLINE float lane_max(Floats values) {
   return fold_lanes(values, [](auto a, auto b) { return a > b ? a : b; });
 }

@@ -8,6 +8,7 @@ namespace esker {
 template <int kGgufId, int kBlockWeights, int kBlockBytes, class BlockRun>
 struct WeightType {
   static constexpr int kId = kGgufId, kWeights = kBlockWeights, kBytes = kBlockBytes;
+  static constexpr int kRuns = kBlockWeights / BlockRun::kLength;
   using Run = BlockRun;
 };
 
@@ -142,19 +143,10 @@ void with_type(int id, Visit visit) {
   among(F32{}, F16{}, BF16{}, Q8_0{}, Q4_0{}, Q4_K{}, Q5_K{}, Q6_K{});
 }
 
-struct TypeFacts {
-  int block_weights = 0, block_bytes = 0;
-  bool quantized = false;
-
-  int64_t row_bytes(int columns) const { return int64_t{columns} / block_weights * block_bytes; }
-};
-
-inline TypeFacts facts_of(int id) {
-  TypeFacts facts;
-  with_type(id, [&](auto type) {
-    facts = {type.kWeights, type.kBytes, decltype(type)::Run::kQuantized};
-  });
-  return facts;
+inline Form form_of(int id) {
+  Form form = Form::kFloats;
+  with_type(id, [&](auto type) { form = decltype(type)::Run::kForm; });
+  return form;
 }
 
 }  // namespace esker

@@ -1,0 +1,144 @@
+// Attention of some queries over one page of one KV head, with a running softmax.
+#pragma once
+#include "product.h"
+#include "tile.h"
+#include "weight_types.h"
+
+namespace esker {
+
+constexpr int kPageTokens = 64;
+constexpr int kPassQueries = ESKER_MAX_QUERY_GROUP;  // the most that share a pass over a page
+
+struct PageHead {
+  Half *keys, *values;  // [kPageTokens, head size]
+};
+
+// One query head's attention so far, with each position weighed by exp(score - peak).
+struct Query {
+  const float* query;
+  float* sum;  // of the weighed values
+  int end;     // of the positions that it may see
+  float peak = -kInfinity, mass = 0;
+};
+
+// The queries come in order of position, and each may see some of the page. Only positions that
+// one of them may see are read.
+class PagePass {
+ public:
+  PagePass(PageHead page, int first_position, int head_size, Query* queries, int count)
+      : page_(page), size_(head_size), queries_(queries), count_(count) {
+    for (int i = 0; i < count; ++i)
+      seen_[i] = std::min(kPageTokens, queries[i].end - first_position);
+  }
+
+  // For many queries the keys are a float16 matrix like any other.
+  void score_as_matrix() {
+    Input inputs[kPassQueries];
+    for (int i = 0; i < count_; ++i) inputs[i] = {queries_[i].query, nullptr, nullptr};
+    esker_matrix keys = {reinterpret_cast<uint8_t*>(page_.keys), F16::kId, seen_[count_ - 1],
+                         size_};
+    Slabs slabs(keys.rows, false);
+    for (int slab = 0; slab < slabs.count(); ++slab) {
+      SlabSums sums[kPassQueries];
+      multiply(keys, slabs[slab], inputs, count_, sums);
+      for (int i = 0; i < count_; ++i) store(weights_[i] + slab * kSlabRows, sums[i]);
+    }
+  }
+
+  // For the few queries of one row, transposing the keys would cost more than it saves. Memory
+  // sets the pace here, so the values and the keys that come next are fetched meanwhile.
+  void score_one_row(const Half* next_keys) {
+    for (int first = 0; first < seen_[0]; first += kLanes) {
+      for (int i = first * size_; i < (first + kLanes) * size_; i += kCacheLine / sizeof(Half)) {
+        __builtin_prefetch(page_.values + i);
+        __builtin_prefetch(next_keys + i);
+      }
+      int query = 0;
+      for (; query + 2 <= count_; query += 2) score_keys<2>(query, first);
+      if (query < count_) score_keys<1>(query, first);
+    }
+  }
+
+  void finish(float scale) {
+    for (int i = 0; i < count_; ++i) weigh(i, scale);
+    add_values<4>(0);
+  }
+
+ private:
+  // Scores a vector's worth of keys.
+  template <int kQueries>
+  void score_keys(int query, int first) {
+    constexpr int kKeys = 4;
+    Floats terms[kQueries][kLanes];
+    for (int key = 0; key < kLanes; key += kKeys) {
+      Tile<Floats, kKeys, kQueries> sums = {};
+      for (int column = 0; column < size_; column += kLanes) {
+        for_tile<kKeys, kQueries>([&](int k, int q) ESKER_INLINE_LAMBDA {
+          const Half* row = page_.keys + std::min(first + key + k, seen_[0] - 1) * size_;
+          sums.at[k][q] = fma(load_halves(row + column), load(queries_[query + q].query + column),
+                              sums.at[k][q]);
+        });
+      }
+      for_tile<kKeys, kQueries>([&](int k, int q)
+                                    ESKER_INLINE_LAMBDA { terms[q][key + k] = sums.at[k][q]; });
+    }
+    for (int q = 0; q < kQueries; ++q) store(weights_[query + q] + first, lane_sums(terms[q]));
+  }
+
+  // Turns a query's scores into weights.
+  void weigh(int index, float scale) {
+    Query& query = queries_[index];
+    Floats scores[kPageTokens / kLanes], peaks = splat(query.peak), masses = {};
+    for (int i = 0; i < kPageTokens; i += kLanes) {
+      Floats score =
+          lane_numbers() + i < seen_[index] ? scale * load(weights_[index] + i) : splat(-kInfinity);
+      peaks = larger(scores[i / kLanes] = score, peaks);
+    }
+    float peak = lane_max(peaks);
+    for (int i = 0; i < kPageTokens; i += kLanes) {
+      Floats weights = exp(scores[i / kLanes] - peak);
+      store(weights_[index] + i, weights);
+      masses += weights;
+    }
+    fades_[index] = exp(splat(query.peak - peak))[0];
+    query.mass = query.mass * fades_[index] + lane_sum(masses);
+    query.peak = peak;
+  }
+
+  // A weight of zero would not hide a later position's NaN, so each query stops at its own end.
+  template <int kQueries>
+  void add_values(int first) {
+    constexpr int kVectors = std::min(8 / kQueries, 32 / kLanes);
+    for (; first + kQueries <= count_; first += kQueries) {
+      for (int column = 0; column < size_; column += kVectors * kLanes) {
+        Tile<Floats, kQueries, kVectors> sums;
+        auto place = [&](int q, int v) { return queries_[first + q].sum + column + v * kLanes; };
+        auto add = [&](int q, int v, int64_t token) ESKER_INLINE_LAMBDA {
+          Floats values = load_halves(page_.values + token * size_ + column + v * kLanes);
+          sums.at[q][v] = fma(splat(weights_[first + q][token]), values, sums.at[q][v]);
+        };
+        for_tile<kQueries, kVectors>([&](int q, int v) ESKER_INLINE_LAMBDA {
+          sums.at[q][v] = fades_[first + q] * load(place(q, v));
+        });
+        for (int token = 0; token < seen_[first]; ++token)
+          for_tile<kQueries, kVectors>([&](int q, int v) ESKER_INLINE_LAMBDA { add(q, v, token); });
+        for_tile<kQueries, kVectors>([&](int q, int v) ESKER_INLINE_LAMBDA {
+          for (int token = seen_[first]; token < seen_[first + q]; ++token) add(q, v, token);
+        });
+        for_tile<kQueries, kVectors>(
+            [&](int q, int v) ESKER_INLINE_LAMBDA { store(place(q, v), sums.at[q][v]); });
+      }
+    }
+    if constexpr (kQueries > 1) add_values<kQueries / 2>(first);
+  }
+
+  PageHead page_;
+  int size_;
+  Query* queries_;
+  int count_;
+  int seen_[kPassQueries];
+  float fades_[kPassQueries];  // what each sum so far must be multiplied by, as its peak has risen
+  alignas(kCacheLine) float weights_[kPassQueries][kPageTokens];
+};
+
+}  // namespace esker

@@ -1,0 +1,85 @@
+// The innermost step: one run of some vectors of weight rows, times some inputs, in registers.
+#pragma once
+#include "activations.h"
+#include "runs.h"
+
+namespace esker {
+
+template <class Vector, int kInputs, int kVectors>
+struct Tile {
+  Vector at[kInputs][kVectors];
+};
+
+// Calls visit(input, vector) for each place of a tile.
+template <int kInputs, int kVectors, class Visit>
+ESKER_INLINE void for_tile(Visit visit) {
+  ESKER_UNROLL
+  for (int i = 0; i < kInputs; ++i) {
+    ESKER_UNROLL
+    for (int v = 0; v < kVectors; ++v) visit(i, v);
+  }
+}
+
+// Adds `factor` times the products of the runs' codes with the bytes at x(input), none of which is
+// larger than kLargestByte. They are summed in PartialDots for as long as those cannot overflow.
+template <int kLargestByte, class Run, class Source, int kInputs, int kVectors>
+ESKER_INLINE void add_dots(const Run* runs, Source x, int16_t factor,
+                           Tile<Ints, kInputs, kVectors>& dots) {
+  constexpr int kWords = Run::kLength / 4;
+  constexpr int kSafeWords = std::min(kWords, kPartialLimit / (2 * kLargestByte * Run::kLargest));
+  ESKER_UNROLL
+  for (int first = 0; first < kWords; first += kSafeWords) {
+    Tile<PartialDot, kInputs, kVectors> partial = {};
+    ESKER_UNROLL
+    for (int k = first; k < first + kSafeWords; ++k) {
+      for_tile<kInputs, kVectors>([&](int i, int v) ESKER_INLINE_LAMBDA {
+        Words bytes = Words{} + load<uint32_t>(x(i) + 4 * k);
+        partial.at[i][v] = add_products(partial.at[i][v], runs[v].codes.words[k], bytes);
+        hold_in_register(partial.at[i][v]);
+      });
+    }
+    for_tile<kInputs, kVectors>([&](int i, int v) ESKER_INLINE_LAMBDA {
+      dots.at[i][v] += total(partial.at[i][v], factor);
+    });
+  }
+}
+
+// Adds the products of each row's run number `index` to its sums.
+template <class Run, int kInputs, int kVectors>
+ESKER_INLINE void accumulate(const Run* runs, const Input* inputs, size_t index,
+                             Tile<Floats, kInputs, kVectors>& sums) {
+  constexpr int kBlockRuns = Int8Block::kLength / Run::kLength;
+  size_t block = index / kBlockRuns, part = index % kBlockRuns, start = part * Run::kLength;
+
+  Tile<Ints, kInputs, kVectors> dots = {};
+  if constexpr (Run::kForm == Form::kDigits) {
+    add_dots<Digits::kLargest>(
+        runs, [&](int i) { return inputs[i].digits[block].low + start; }, 1, dots);
+    add_dots<Digits::kLargest>(
+        runs, [&](int i) { return inputs[i].digits[block].high + start; }, 16, dots);
+  } else {
+    add_dots<127>(runs, [&](int i) { return inputs[i].blocks[block].codes + start; }, 1, dots);
+  }
+
+  for_tile<kInputs, kVectors>([&](int i, int v) ESKER_INLINE_LAMBDA {
+    const Int8Block& x = inputs[i].blocks[block];
+    Floats x_sum = splat(kBlockRuns == 1 ? x.sum : x.half_sums[part]);
+    sums.at[i][v] =
+        fma(runs[v].weigh(to_floats(dots.at[i][v]), x_sum), splat(x.scale), sums.at[i][v]);
+  });
+}
+
+template <int kInputs, int kVectors>
+ESKER_INLINE void accumulate(const FloatRun* runs, const Input* inputs, size_t index,
+                             Tile<Floats, kInputs, kVectors>& sums) {
+  ESKER_UNROLL
+  for (int k = 0; k < FloatRun::kLength; ++k) {
+    for_tile<kInputs, kVectors>([&](int i, int v) ESKER_INLINE_LAMBDA {
+      Floats x = splat(inputs[i].floats[index * FloatRun::kLength + k]);
+      sums.at[i][v] = fma(runs[v].weights[k], x, sums.at[i][v]);
+      hold_in_register(sums.at[i][v]);
+    });
+  }
+}
+
+}  // namespace esker
