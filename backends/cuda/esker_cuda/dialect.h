@@ -40,7 +40,6 @@ typedef long long i64;
 #define SIN __sinf
 #define COS __cosf
 #define as_float __uint_as_float
-#define as_bits __float_as_uint
 
 typedef struct ALIGNED(16) {
   u32 v[4];

@@ -47,7 +47,6 @@ typedef long i64;
 #define LOG1P log1p
 #define SIN sin
 #define COS cos
-#define as_bits as_uint
 
 typedef struct ALIGNED(16) {
   u32 v[4];

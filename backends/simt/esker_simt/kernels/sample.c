@@ -53,38 +53,52 @@ typedef struct {
   float best, temperature;
 } Row;
 
+typedef struct {
+  float amount;
+  float inside, outside;  // the distances of the tokens next to the cut
+} Cut;
+
 // How many tokens lie within `distance` of the best, or with `by_mass` how much probability.
-DEV float amount_within(Row row, float distance, bool by_mass, LOCAL float* scratch) {
-  float amount = 0.0f;
+DEV Cut cut_at(Row row, float distance, bool by_mass, LOCAL float* scratch) {
+  Cut own = {0.0f, 0.0f, INF};
   for (int tile = TID; tile < row.tiles; tile += THREADS) {
-    if (row.best - row.tile_bests[tile] > distance) continue;
-    UNROLL_BY(4) for (int quad = 0; quad < TILE / 4; quad++) {
+    const float nearest = row.best - row.tile_bests[tile];
+    if (nearest > distance) {
+      own.outside = FMIN(own.outside, nearest);
+      continue;
+    }
+    UNROLL_BY(8) for (int quad = 0; quad < TILE / 4; quad++) {
       const Floats logits = load4(row.logits + tile * TILE + 4 * quad);
       UNROLL for (int i = 0; i < 4; i++) {
         const float below = row.best - logits.v[i];
-        if (below <= distance) amount += by_mass ? EXP(-below / row.temperature) : 1.0f;
+        if (below > distance) {
+          own.outside = FMIN(own.outside, below);
+        } else {
+          own.amount += by_mass ? EXP(-below / row.temperature) : 1.0f;
+          own.inside = FMAX(own.inside, below);
+        }
       }
     }
   }
-  return block_sum(amount, scratch);
+  const Cut all = {block_sum(own.amount, scratch), block_max(own.inside, scratch),
+                   -block_max(-own.outside, scratch)};
+  return all;
 }
 
-// The least distance, up to `limit`, that holds `target`. Positive floats order like their bits.
-DEV float distance_holding(Row row, float target, bool by_mass, float limit, LOCAL float* scratch) {
-  u32 low = 0, high = as_bits(FMIN(limit, 2.0f));
-  while (as_float(high) < limit && amount_within(row, as_float(high), by_mass, scratch) < target) {
-    low = high;
-    high = as_bits(FMIN(limit, 2.0f * as_float(high)));
-  }
+// The least distance, up to `high`, that holds `target`. The bounds move to actual tokens, so the
+// search takes few turns, and it feels its way down, where more tiles must be read.
+DEV float distance_holding(Row row, float target, bool by_mass, float high, LOCAL float* scratch) {
+  float low = 0.0f;
   while (low < high) {
-    const u32 middle = low + (high - low) / 2;
-    if (amount_within(row, as_float(middle), by_mass, scratch) >= target) {
-      high = middle;
+    const float middle = low + FMIN(0.5f * (high - low), 1.0f + 0.5f * low);
+    const Cut cut = cut_at(row, middle < high ? middle : low, by_mass, scratch);
+    if (cut.amount >= target) {
+      high = cut.inside;
     } else {
-      low = middle + 1;
+      low = cut.outside;
     }
   }
-  return as_float(high);
+  return high;
 }
 
 DEV u32 mix_bits(u32 h) {
@@ -120,7 +134,7 @@ KERNEL(pick_token, THREADS, GLOBAL const float* adjusted, GLOBAL const float* ti
     distance = distance_holding(row, (float)sampler.top_k, false, distance, scratch);
   }
   if (!greedy && sampler.top_p < 1.0f) {
-    const float target = sampler.top_p * amount_within(row, distance, true, scratch);
+    const float target = sampler.top_p * cut_at(row, distance, true, scratch).amount;
     distance = distance_holding(row, target, true, distance, scratch);
   }
   if (sampler.min_p > 0.0f) distance = FMIN(distance, -LOG(sampler.min_p) * sampler.temperature);
