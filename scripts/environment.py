@@ -79,8 +79,6 @@ class Environment:
         stamp = self._read_stamp()
         # A half-written package can look installed, and a moved environment keeps its old paths.
         moved = stamp.get("root", str(ROOT)) != str(ROOT)
-        if moved:
-            shutil.rmtree(ROOT / "build", ignore_errors=True)
         if moved or self._unfinished.exists():
             shutil.rmtree(self.folder, ignore_errors=True)
         elif stamp:

@@ -104,6 +104,8 @@ def sync(folder: Path, groups: list[str], *, exact: bool) -> None:
     command += [f"--group={group}" for group in ["build", *groups]]
     command += [] if exact else ["--inexact"]
     variables = {"UV_PROJECT_ENVIRONMENT": str(folder), "VIRTUAL_ENV": str(folder)}
+    # A build folder shared by two environments would start over at each change of tools.
+    variables["SKBUILD_BUILD_DIR"] = f"{folder.name}/build"
     if "PIP_INDEX_URL" in os.environ and "UV_DEFAULT_INDEX" not in os.environ:
         variables["UV_DEFAULT_INDEX"] = os.environ["PIP_INDEX_URL"]
     run_installer(command, variables)
