@@ -22,7 +22,7 @@ _GUARD_BYTES = 1024
 
 def poisoned(dtype: Any, *shape: int) -> Array:
     nbytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    words = np.full(-(-nbytes // 4), POISON, np.uint32)
+    words: Array = np.full(-(-nbytes // 4), POISON, np.uint32)
     return words.view(np.uint8)[:nbytes].view(dtype).reshape(shape)
 
 
@@ -83,7 +83,7 @@ class Case:
             for weight in program.weights:
                 addresses[weight] = memory.place(weight.data, weight.name)
                 device.store_weight(addresses[weight], weight)
-            blocks = []
+            blocks: list[int] = []
             for table, entries in self.tables.items():
                 placed = [0 if e is None else memory.place(e, table.name) for e in entries]
                 addresses[table.name] = memory.place(np.array(placed, np.uint64), table.name)

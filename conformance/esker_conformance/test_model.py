@@ -83,6 +83,7 @@ def test_interleaved_sequences_match_their_solo_runs(device, cpu, rng, name, pla
                 pieces[s].append(rows[: accepted[s] + 1])
                 done[s] += accepted[s] + 1
             pipeline.commit(accepted)
+        assert device.info.is_host or not pipeline.counts().cpu
     assert rolled_back
     for alone, parts in zip(solo, pieces, strict=True):
         np.testing.assert_array_equal(np.concatenate(parts), alone)

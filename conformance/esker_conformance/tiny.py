@@ -39,7 +39,7 @@ EVEN_COSTS = MissCosts(pull=1e-4, cpu=1e-4, cpu_extra_row=1e-6)
 def transformer_file() -> ModelFile:
     """A qwen3moe with two sizes of expert."""
     rng = np.random.default_rng(0)
-    matrices = {
+    matrices: dict[str, tuple[Any, ...]] = {
         "token_embd": ("Q4_K", VOCABULARY, WIDTH),
         "output": ("Q6_K", VOCABULARY, WIDTH),
     }
@@ -121,7 +121,7 @@ MODELS = {"transformer": transformer, "hybrid": hybrid}
 def open_stage(
     model: nn.Model, device: Device, cpu: Device, layers: range | None = None, **wishes: Any
 ) -> Stage:
-    wanted = Wishes(**{"context": 640, "chunk": 128, "parallel": 4} | wishes)
+    wanted = replace(Wishes(context=640, chunk=128, parallel=4), **wishes)
     try:
         plan = plan_stage(model, layers or range(len(model.blocks)), Machine.around(device), wanted)
     except UnavailableError as error:

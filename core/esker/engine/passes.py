@@ -175,7 +175,7 @@ class StreamedPass:
         experts = bank.first + np.flatnonzero(self._table[bank.first :][: bank.count, 0] == 0)
         records = self._staging[bank.layer % 2] + bank.record_bytes * np.arange(len(experts))
         self._table[experts] = records[:, None] + bank.offsets
-        return experts.tolist()  # type: ignore[no-any-return]
+        return experts.tolist()
 
     def _stream(self, experts: Sequence[int]) -> Event:
         for expert in experts:

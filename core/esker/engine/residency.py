@@ -1,6 +1,6 @@
 """Puts a stage's weights and experts where its plan says, and makes the passes that suit that."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -113,10 +113,8 @@ class CachedExperts:
         self.cache = ExpertCache(session, store, slabs, plan.slots, table_address, policy)
 
         costs = [self._costs(bank) for bank in store.banks]
-        affordable = _COPY_SECONDS_PER_STEP / max(max(cost.pull for cost in costs), 1e-9)
-        self._copies = int(
-            np.clip(affordable / len(self.cache.pool_sizes), 1, _MOST_COPIES_PER_STEP)
-        )
+        # A slot that is being filled cannot take a miss, and `reproducible` has none to spare.
+        self._copies = 0 if plan.reproducible else _copies_per_step(costs, self.cache)
         pulls_pageable = plan.reproducible and plan.handoff is Handoff.SEGMENTS
         if plan.reproducible and not pulls_pageable and not store.records.all():
             raise UnavailableError(
@@ -157,3 +155,9 @@ class CachedExperts:
         if self._host.profile:
             save_profile(self.cache.policy, self._host.profile)
         return self._dispatcher.close()
+
+
+def _copies_per_step(costs: Sequence[MissCosts], cache: ExpertCache) -> int:
+    """For each pool. They share the link with the step's own pulls."""
+    seconds = max(cost.pull for cost in costs) * len(cache.pool_sizes)
+    return int(np.clip(_COPY_SECONDS_PER_STEP / seconds, 1, _MOST_COPIES_PER_STEP))

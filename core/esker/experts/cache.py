@@ -69,7 +69,7 @@ class ExpertCache:
 
     @property
     def resident(self) -> NDArray[np.bool_]:
-        return np.not_equal(self.table[:, 0], 0)
+        return self.table[:, 0].astype(np.bool_)
 
     def rank(self, budget: int) -> None:
         """Orders the victims, and up to `budget` copies per pool. Safe while a step runs."""

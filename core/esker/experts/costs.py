@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import math
-import statistics
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -21,7 +20,7 @@ from .store import ExpertStore
 log = logging.getLogger(__name__)
 
 TIMINGS_VERSION = 1
-_TRIALS = 15
+_TRIALS = 24
 _AT_ONCE = 2
 _MANY_ROWS = 4
 
@@ -71,14 +70,14 @@ def _measure(
     out = np.zeros((_MANY_ROWS, bank.top_k, bank.hidden), np.float32)
     ids, progress = np.full((_MANY_ROWS, bank.top_k), -1, np.int32), np.zeros(1, np.int32)
 
-    def median_seconds(prepare: Callable[[], Callable[[], None]]) -> float:
+    def typical_seconds(prepare: Callable[[], Callable[[], None]]) -> float:
         seconds = []
         for _ in range(_TRIALS):
             work = prepare()
             started = time.perf_counter()
             work()
             seconds.append(time.perf_counter() - started)
-        return statistics.median(seconds)
+        return sorted(seconds)[_TRIALS // 4]  # other work on the machine only ever adds time
 
     def on_cpu(rows: int) -> Callable[[], None]:
         ids[:, :at_once] = rng.choice(bank.count, at_once, replace=False)
@@ -86,14 +85,14 @@ def _measure(
         arrays = {"x": x, "ids": ids, "table": table, "out": out, "progress": progress}
         fields = {name: pointer(array) for name, array in arrays.items()}
         job = ffi.new("esker_expert_job*", job_shape(bank) | fields | {"rows": rows})
-        return lambda: compute(ffi.cast("void*", worker.context), job)  # type: ignore[operator]
+        return lambda: compute(ffi.cast("void*", worker.context), job)
 
     def pull_layer() -> None:
         for expert in range(bank.first, bank.first + bank.count):
             store.upload(expert, slot, Queue.MAIN)
         session.finish()
 
-    one = median_seconds(lambda: on_cpu(1)) / at_once
-    many = median_seconds(lambda: on_cpu(_MANY_ROWS)) / at_once
-    pull = median_seconds(lambda: pull_layer) / bank.count
+    one = typical_seconds(lambda: on_cpu(1)) / at_once
+    many = typical_seconds(lambda: on_cpu(_MANY_ROWS)) / at_once
+    pull = typical_seconds(lambda: pull_layer) / bank.count
     return MissCosts(pull, one, max(0.0, many - one) / (_MANY_ROWS - 1))

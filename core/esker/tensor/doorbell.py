@@ -3,10 +3,10 @@
 They compute nothing. `esker_dispatch.h` describes the mailbox, and the host's side of it.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from .operands import WINDOW_ROWS, ExpertBank, Table, Tensor
-from .ops import ExpertRows, Op, op
+from .ops import ExpertRows, Op
 from .program import Program
 
 SIGNAL_BYTES = 64
@@ -18,7 +18,7 @@ ORDERS = Table("mailbox.orders")
 RESULTS = Table("mailbox.results")
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class DoorbellOp(Op):
     bank: ExpertBank
 
@@ -27,7 +27,7 @@ class DoorbellOp(Op):
         return SIGNALS.at(self.bank.layer * SIGNAL_BYTES)
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class Ring(DoorbellOp):
     """Posts the ids, and x if any expert is absent, then rings.
 
@@ -45,7 +45,7 @@ class Ring(DoorbellOp):
         return ROUTES.at(self.bank.layer * WINDOW_ROWS * self.bank.top_k * 4)
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class Pull(DoorbellOp):
     """If anything missed, awaits the orders, copies those experts in and updates EXPERTS.
 
@@ -58,7 +58,7 @@ class Pull(DoorbellOp):
     pulled: Tensor
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class Receive(DoorbellOp):
     """Awaits the host's rows for the misses that were not pulled, and puts them in `out`."""
 

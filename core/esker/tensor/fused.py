@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from .operands import Tensor
-from .ops import Add, Combine, Op, RmsNorm, Rope, op
+from .ops import Add, Combine, Op, RmsNorm, Rope
 from .program import Program
 from .weight import Weight
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class Fused(Op):
     """Defined by running `parts` in order. `outs` are the results that anything else reads."""
 
@@ -33,7 +33,7 @@ class Fused(Op):
         return [weight for part in self.parts for weight in part.constants]
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class AddNorm(Fused):
     """A residual sum and the norm of the whole of it. Writes both."""
 
@@ -47,7 +47,7 @@ class AddNorm(Fused):
         return False
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class CombineAddNorm(Fused):
     """The experts' sum as the branch of an AddNorm."""
 
@@ -61,7 +61,7 @@ class CombineAddNorm(Fused):
         return False
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class NormRope(Fused):
     """A norm per head, then the rotation."""
 

@@ -13,13 +13,11 @@ import numpy as np
 from .operands import ExpertBank, KVLayout, Tensor
 from .weight import Weight
 
-op = dataclass(frozen=True, eq=False)
-
 ACTIVATION_BLOCK = 32
 """Activations that meet a quantised weight become int8, with a scale per this many values."""
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class Op:
     writes: ClassVar[tuple[str, ...]] = ("out",)
     """The fields that name its results."""
@@ -51,7 +49,7 @@ class Op:
         return " ".join([type(self).__name__, *types])
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class Embed(Op):
     """out = scale * weight[token]."""
 
@@ -61,7 +59,7 @@ class Embed(Op):
     out: Tensor
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class RmsNorm(Op):
     """Normalises each run of len(weight) columns, so a short F32 weight gives a norm per head."""
 
@@ -71,7 +69,7 @@ class RmsNorm(Op):
     out: Tensor
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class MatMul(Op):
     """outs[i] = scale * x @ weights[i].T. The weights share one rounding of x."""
 
@@ -84,7 +82,7 @@ class MatMul(Op):
     outs: tuple[Tensor, ...]
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class Add(Op):
     """out = x + scale * branch."""
 
@@ -94,7 +92,7 @@ class Add(Op):
     out: Tensor
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class Rope(Op):
     """Rotates the first len(turns) pairs of each head, pair j by position * turns[j] full turns.
 
@@ -111,7 +109,7 @@ class Rope(Op):
     out: Tensor
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class StoreKV(Op):
     """Writes each row's keys and values into its sequence's page, rounded to float16."""
 
@@ -124,7 +122,7 @@ class StoreKV(Op):
     layout: KVLayout
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class Attention(Op):
     """Attends to the stored positions up to the row's own. Query heads share KV heads in runs."""
 
@@ -138,7 +136,7 @@ class Attention(Op):
     out: Tensor
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class DeltaRule(Op):
     """The gated delta rule, on float32 [value heads, size (key), size (value)] at `offset`.
 
@@ -168,7 +166,7 @@ class DeltaRule(Op):
         return self.values.width * self.head_size * 4
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class Route(Op):
     """The best ids.width experts, best first, ties to the lower id, and their softmax weights.
 
@@ -183,7 +181,7 @@ class Route(Op):
     weights: Tensor
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class ExpertRows(Op):
     """out[row, choice] = down @ (silu(gate @ x) * (up @ x)), with out as [rows, top_k, hidden].
 
@@ -201,7 +199,7 @@ class ExpertRows(Op):
         return " ".join(["ExpertRows", *dict.fromkeys(type.name for type in self.bank.types)])
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class Combine(Op):
     """out = the sum of weights[choice] * rows[choice], in routing order."""
 
@@ -210,7 +208,7 @@ class Combine(Op):
     out: Tensor
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class SelectRows(Op):
     """out[i] = x[index[i]]: from the step's rows to those that want logits."""
 
@@ -233,7 +231,7 @@ ADJUSTMENT = np.dtype([("token", "i4"), ("divisor", "f4"), ("shift", "f4")])
 MAX_ADJUSTMENTS = 2048
 
 
-@op
+@dataclass(frozen=True, eq=False)
 class Sample(Op):
     """Picks a token per row, or -1 if the row holds NaN or +infinity or allows no token.
 

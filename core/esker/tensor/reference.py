@@ -217,14 +217,14 @@ def _select_rows(op: ops.SelectRows, frame: Frame) -> None:
     frame[op.out] = frame[op.x][frame.column(op.index)]
 
 
-def _gumbel_noise(key: Array, tokens: int) -> Array:
-    def mix(h: Array) -> Array:
+def _gumbel_noise(key: Array, tokens: int) -> Any:
+    def mix(h: Any) -> Any:
         h = (h ^ h >> 16) * np.uint32(0x85EBCA6B)
         h = (h ^ h >> 13) * np.uint32(0xC2B2AE35)
         return h ^ h >> 16
 
     bits = mix(mix(np.arange(tokens, dtype=np.uint32) ^ key[0]) + key[1])
-    return -np.log(-np.log(((bits >> 9) + 0.5) / 2**23))  # type: ignore[no-any-return]
+    return -np.log(-np.log(((bits >> 9) + 0.5) / 2**23))
 
 
 def _sample_row(logits: Array, settings: np.void, adjustments: Array) -> int:

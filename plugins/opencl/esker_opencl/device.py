@@ -158,7 +158,7 @@ class OpenClDevice(SimtDevice):
 
         def build() -> bytes:
             includes = [f'-I "{folder}"' for folder in (KERNELS, _DIALECT.parent)]
-            program = cl.Program(self._context, source.path.read_text(encoding="utf-8"))
+            program: Any = cl.Program(self._context, source.path.read_text(encoding="utf-8"))
             self._programs[source] = program.build(" ".join(flags + includes), cache_dir=False)
             return bytes(program.binaries[0])
 

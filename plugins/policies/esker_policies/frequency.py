@@ -1,4 +1,4 @@
-"""Keeps the experts that were used most, counting recent use more: the hot set follows the topic."""
+"""Keeps the experts used most, counting recent use more, since the hot set follows the topic."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -79,7 +79,7 @@ class Builder:
         return self.take(values), self.take(values // 4)
 
     def codes_to_write(self, tensor: Tensor) -> Codes:
-        """For a kernel that can write its result's codes in passing: nulls if nothing wants them."""
+        """For a kernel that writes its result's codes in passing: nulls if nothing wants them."""
         if tensor not in self._needs_codes:
             return NULL, NULL
         self._coded = tensor
