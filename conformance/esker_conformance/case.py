@@ -1,5 +1,6 @@
 """Runs one op on a device and on its reference, between guard bytes, and compares the two."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -21,9 +22,9 @@ _GUARD_BYTES = 1024
 
 
 def poisoned(dtype: Any, *shape: int) -> Array:
-    nbytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    words: Array = np.full(-(-nbytes // 4), POISON, np.uint32)
-    return words.view(np.uint8)[:nbytes].view(dtype).reshape(shape)
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    words = np.full(-(-nbytes // 4), POISON, np.uint32)
+    return np.frombuffer(words.data, dtype, math.prod(shape)).reshape(shape)
 
 
 def row_errors(actual: Array, expected: Array) -> NDArray[np.float64]:

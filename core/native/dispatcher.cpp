@@ -137,8 +137,7 @@ struct esker_dispatcher {
     const int32_t* ids = setup_.routes + index * ESKER_WINDOW_ROWS * layer.job.top_k;
     __atomic_fetch_add(setup_.control + ESKER_PROGRESS, 1, __ATOMIC_RELAXED);
 
-    signal[ESKER_ORDER_COUNT] = splitter_.split(layer, ids, pairs, host_ids_.data());
-    store(signal + ESKER_ORDERED, 1);
+    store(signal + ESKER_ORDERED, 1 + splitter_.split(layer, ids, pairs, host_ids_.data()));
 
     int host_pairs = 0;
     for (int pair = 0; pair < pairs; ++pair) {
@@ -154,8 +153,7 @@ struct esker_dispatcher {
       job.progress = setup_.control + ESKER_PROGRESS;
       setup_.worker(setup_.worker_context, &job);
     }
-    signal[ESKER_HOST_PAIR_COUNT] = host_pairs;
-    store(signal + ESKER_COMPUTED, 1);
+    store(signal + ESKER_COMPUTED, 1 + host_pairs);
   }
 
   const esker_setup setup_;

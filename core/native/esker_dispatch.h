@@ -27,22 +27,16 @@ typedef void (*esker_expert_fn)(void* context, const esker_expert_job* job);
 /* The mailbox lies in pinned memory. For each layer of a step, in order:
  *
  *   1. The card writes `routes`, and `inputs` if an expert is absent, then sets RUNG.
- *   2. The dispatcher writes `orders` and ORDER_COUNT, then sets ORDERED.
- *   3. The dispatcher has the CPU write the other misses' `results`, then sets COMPUTED.
+ *   2. The dispatcher writes `orders`, then sets ORDERED to their number plus one.
+ *   3. The dispatcher has the CPU write the other misses' `results`, then sets COMPUTED to their
+ *      number plus one.
  *
  * The card waits for 2 only after a miss, and for 3 only after one that was not ordered. It stops
  * waiting at ABORT. When its own patience ends it writes LATE_LAYER (from 1) and sets ABORT.
  * Each change of PROGRESS renews both sides' patience.
  */
 enum { ESKER_ABORT, ESKER_PROGRESS, ESKER_LATE_LAYER };
-enum {
-  ESKER_RUNG,
-  ESKER_ORDERED,
-  ESKER_COMPUTED,
-  ESKER_ORDER_COUNT,
-  ESKER_HOST_PAIR_COUNT,
-  ESKER_SIGNAL_WORDS = 16
-};
+enum { ESKER_RUNG, ESKER_ORDERED, ESKER_COMPUTED, ESKER_SIGNAL_WORDS = 16 };
 enum { ESKER_WINDOW_ROWS = 32 };
 
 /* Copy `expert` from its pinned record to a slot, where it replaces `victim` (or -1). */

@@ -107,12 +107,12 @@ class Dispatcher:
     def ring(self, layer: int) -> NDArray[np.int64]:
         """Rings in the card's stead, and returns the orders as rows of `esker_order`."""
         self._check(self._lib.esker_dispatcher_ring(self._native, layer))
-        return self.mailbox.orders[: self.mailbox.signals[layer, self._lib.ESKER_ORDER_COUNT]]
+        return self.mailbox.orders[: self.mailbox.signals[layer, self._lib.ESKER_ORDERED] - 1]
 
     def await_rows(self, layer: int) -> NDArray[np.int32]:
         """The rows of `mailbox.results` that the CPU wrote."""
         self._check(self._lib.esker_dispatcher_await_rows(self._native, layer))
-        return self.host_pairs[: self.mailbox.signals[layer, self._lib.ESKER_HOST_PAIR_COUNT]]
+        return self.host_pairs[: self.mailbox.signals[layer, self._lib.ESKER_COMPUTED] - 1]
 
     def finish(self, card_done: Event) -> None:
         """Waits until every layer is served and the event is done."""

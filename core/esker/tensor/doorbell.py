@@ -29,16 +29,17 @@ class DoorbellOp(Op):
 
 @dataclass(frozen=True, eq=False)
 class Ring(DoorbellOp):
-    """Posts the ids, and x if any expert is absent, then rings.
+    """Posts the ids and rings. If an expert is absent, it also posts x, awaits the orders, copies
+    those experts in and updates EXPERTS.
 
-    `misses` gets the ids of absent experts and -1 elsewhere.
+    `left` gets the ids of the experts that are still absent, and -1 elsewhere.
     """
 
-    writes = ("misses",)
+    writes = ("left",)
 
     x: Tensor
     ids: Tensor
-    misses: Tensor
+    left: Tensor
 
     @property
     def routes(self) -> Table:
@@ -46,40 +47,20 @@ class Ring(DoorbellOp):
 
 
 @dataclass(frozen=True, eq=False)
-class Pull(DoorbellOp):
-    """If anything missed, awaits the orders, copies those experts in and updates EXPERTS.
-
-    `pulled` gets their ids and -1 elsewhere.
-    """
-
-    writes = ("pulled",)
-
-    misses: Tensor
-    pulled: Tensor
-
-
-@dataclass(frozen=True, eq=False)
 class Receive(DoorbellOp):
-    """Awaits the host's rows for the misses that were not pulled, and puts them in `out`."""
+    """Awaits the host's rows for the experts that were left to it, and puts them in `out`."""
 
-    misses: Tensor
-    pulled: Tensor
+    left: Tensor
     out: Tensor
 
 
 def with_doorbells(program: Program) -> Program:
-    """Hits run while the host decides; pulled experts run while it computes the rest."""
+    """The CPU computes its share while the device pulls and runs the rest."""
     ops: list[Op] = []
-    for each in program.ops:
-        if not isinstance(each, ExpertRows):
-            ops.append(each)
-            continue
-        misses, pulled = each.ids.like(), each.ids.like()
-        ops += [
-            Ring(each.bank, each.x, each.ids, misses),
-            each,
-            Pull(each.bank, misses, pulled),
-            replace(each, ids=pulled),
-            Receive(each.bank, misses, pulled, each.out),
-        ]
+    for op in program.ops:
+        if isinstance(op, ExpertRows):
+            left = op.ids.like()
+            ops += [Ring(op.bank, op.x, op.ids, left), op, Receive(op.bank, left, op.out)]
+        else:
+            ops.append(op)
     return replace(program, ops=tuple(ops))

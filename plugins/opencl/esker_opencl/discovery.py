@@ -2,6 +2,9 @@
 
 import os
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,23 +14,35 @@ from esker.errors import UnavailableError
 _NEEDED = ("cl_khr_subgroup_shuffle", "cl_intel_required_subgroup_size")
 
 
-def _offer_packaged_driver() -> None:
-    """Intel's wheel registers its driver under a wrong path, so the loader is told directly."""
+@contextmanager
+def _packaged_driver_offered() -> Iterator[None]:
+    """Intel's wheel registers its driver under a wrong path, so the loader gets a list of ours."""
     driver = Path(sys.prefix, "lib", "libintelocl.so")
-    if driver.exists() and not any(Path("/etc/OpenCL/vendors").glob("*.icd")):
-        os.environ.setdefault("OCL_ICD_VENDORS", str(driver))
+    if not driver.exists() or "OCL_ICD_VENDORS" in os.environ:
+        yield
+        return
+    with tempfile.TemporaryDirectory() as vendors:
+        for entry in Path("/etc/OpenCL/vendors").glob("*.icd"):
+            Path(vendors, entry.name).symlink_to(entry)
+        Path(vendors, "esker-packaged.icd").write_text(f"{driver}\n", encoding="utf-8")
+        os.environ["OCL_ICD_VENDORS"] = vendors
+        try:
+            yield
+        finally:
+            del os.environ["OCL_ICD_VENDORS"]
 
 
 @cache
 def usable_devices() -> list[Any]:
     """Cards first."""
-    _offer_packaged_driver()
     try:
         import pyopencl as cl
     except ImportError as error:
         raise UnavailableError(f"OpenCL needs pyopencl ({error}). Install it.") from error
     try:
-        found = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+        with _packaged_driver_offered():
+            platforms = cl.get_platforms()
+        found = [device for platform in platforms for device in platform.get_devices()]
     except cl.Error:
         found = []
     if not found:

@@ -2,7 +2,7 @@
 #include "common.h"
 
 enum { ABORT, PROGRESS, LATE_LAYER };
-enum { RUNG, ORDERED, COMPUTED, ORDER_COUNT };
+enum { RUNG, ORDERED, COMPUTED };
 
 typedef struct {
   i64 record, slot_address, expert, victim;
@@ -15,17 +15,18 @@ typedef struct {
   int renewable;  // whether the host's progress starts the count again
 } Patience;
 
-// One thread calls this. False means that the step is lost, and every other wait ends too.
-DEV bool await_signal(GLOBAL volatile int* signal, Patience patience) {
+// One thread calls this. Zero means that the step is lost, and every other wait ends too.
+DEV int await_signal(GLOBAL volatile int* signal, Patience patience) {
   int progress = -1;
   for (int left = patience.rounds; left > 0; left--) {
     for (int poll = 0; poll < 64; poll++) {
-      if (*signal) {
+      const int value = *signal;
+      if (value) {
         SYSTEM_FENCE();
-        return true;
+        return value;
       }
     }
-    if (patience.control[ABORT]) return false;
+    if (patience.control[ABORT]) return 0;
     if (patience.renewable && patience.control[PROGRESS] != progress) {
       progress = patience.control[PROGRESS];
       left = patience.rounds;
@@ -34,68 +35,56 @@ DEV bool await_signal(GLOBAL volatile int* signal, Patience patience) {
   patience.control[LATE_LAYER] = patience.layer + 1;
   SYSTEM_FENCE();
   patience.control[ABORT] = 1;
-  return false;
+  return 0;
 }
 
-// Whether `own` holds in any thread of the block.
-DEV bool in_any_thread(bool own, LOCAL float* scratch) {
-  return block_max(own ? 1.0f : 0.0f, scratch) > 0.0f;
+// Reads an order from the host, and makes the table say what will be true once it is carried out.
+DEV Order take_order(GLOBAL const Order* posted, GLOBAL u64* table, int up_offset,
+                     int down_offset) {
+  const Words places = read_fresh_words(posted), experts = read_fresh_words(&posted->expert);
+  const Order order = {(i64)places.v[1] << 32 | places.v[0], (i64)places.v[3] << 32 | places.v[2],
+                       (int)experts.v[0], (int)experts.v[2]};
+  table[3 * order.expert] = order.slot_address;
+  table[3 * order.expert + 1] = order.slot_address + up_offset;
+  table[3 * order.expert + 2] = order.slot_address + down_offset;
+  for (int part = 0; part < 3 && order.victim >= 0; part++) table[3 * order.victim + part] = 0;
+  return order;
 }
 
-KERNEL(ring, THREADS, GLOBAL const float* x, GLOBAL const int* ids, GLOBAL const u64* table,
-       GLOBAL int* misses, int pairs, int values, GLOBAL int* routes, GLOBAL float* inputs,
-       GLOBAL volatile int* signals) {
+// `table` is that of all layers, in which this one starts at expert `first`. The orders are left
+// in device memory, for `pull`.
+KERNEL(ring, THREADS, GLOBAL const float* x, GLOBAL const int* ids, GLOBAL int* left, int pairs,
+       int values, GLOBAL u64* table, int first, int up_offset, int down_offset,
+       GLOBAL Order* orders, GLOBAL int* order_count, GLOBAL int* routes, GLOBAL float* inputs,
+       GLOBAL const Order* posted_orders, GLOBAL volatile int* signals,
+       GLOBAL volatile int* control, int layer, int rounds, int renewable) {
   SHARED(float, scratch, THREADS / WARP);
-  bool missed = false;
+  SHARED(int, count, 1);
+  float missed = 0.0f;
   for (int pair = TID; pair < pairs; pair += THREADS) {
-    const int id = ids[pair];
-    const bool absent = id >= 0 && !table[3 * id];
-    routes[pair] = id;
-    misses[pair] = absent ? id : -1;
-    missed |= absent;
+    routes[pair] = ids[pair];
+    if (ids[pair] >= 0 && !table[3 * (first + ids[pair])]) missed = 1.0f;
   }
-  if (in_any_thread(missed, scratch)) {
-    for (int i = 4 * TID; i < values; i += 4 * THREADS) store4(inputs + i, load4(x + i));
+  const bool any_missed = block_max(missed, scratch) > 0.0f;
+  for (int i = 4 * TID; any_missed && i < values; i += 4 * THREADS) {
+    store4(inputs + i, load4(x + i));
   }
   SYSTEM_FENCE();
   SYNC();
-  if (TID == 0) signals[RUNG] = 1;
-}
 
-// Copies the orders into device memory for `pull`, and makes the table say what will be true.
-// `table` is that of all layers, in which this one starts at expert `first`.
-KERNEL(take_orders, THREADS, GLOBAL const int* misses, GLOBAL int* pulled, int pairs,
-       GLOBAL u64* table, int first, int up_offset, int down_offset,
-       GLOBAL const Order* posted_orders, GLOBAL Order* orders, GLOBAL int* order_count,
-       GLOBAL volatile int* signals, GLOBAL volatile int* control, int layer, int rounds,
-       int renewable) {
-  SHARED(float, scratch, THREADS / WARP);
-  SHARED(int, count, 1);
-  bool missed = false;
-  for (int pair = TID; pair < pairs; pair += THREADS) missed |= misses[pair] >= 0;
-  missed = in_any_thread(missed, scratch);
   if (TID == 0) {
+    signals[RUNG] = 1;
     const Patience patience = {control, layer, rounds, renewable};
-    count[0] = missed && await_signal(signals + ORDERED, patience) ? signals[ORDER_COUNT] : 0;
-    *order_count = count[0];
+    const int ordered = any_missed ? await_signal(signals + ORDERED, patience) : 0;
+    *order_count = count[0] = ordered ? ordered - 1 : 0;
   }
-  SYNC();
-
+  SYNC_GLOBAL();
   for (int i = TID; i < count[0]; i += THREADS) {
-    GLOBAL const Words* posted = (GLOBAL const Words*)(posted_orders + i);
-    const Words places = read_fresh_words(posted), experts = read_fresh_words(posted + 1);
-    const Order order = {(i64)places.v[1] << 32 | places.v[0], (i64)places.v[3] << 32 | places.v[2],
-                         (int)experts.v[0], (int)experts.v[2]};
-    orders[i] = order;
-    table[3 * order.expert] = order.slot_address;
-    table[3 * order.expert + 1] = order.slot_address + up_offset;
-    table[3 * order.expert + 2] = order.slot_address + down_offset;
-    for (int part = 0; part < 3 && order.victim >= 0; part++) table[3 * order.victim + part] = 0;
+    orders[i] = take_order(posted_orders + i, table, up_offset, down_offset);
   }
   SYNC_GLOBAL();
   for (int pair = TID; pair < pairs; pair += THREADS) {
-    const int id = misses[pair];
-    pulled[pair] = id >= 0 && table[3 * (first + id)] ? id : -1;
+    left[pair] = ids[pair] >= 0 && !table[3 * (first + ids[pair])] ? ids[pair] : -1;
   }
 }
 
@@ -112,10 +101,10 @@ KERNEL(pull, THREADS, GLOBAL const Order* orders, GLOBAL const int* order_count,
 }
 
 // A block per pair of row and choice. Only those that went to the CPU wait.
-KERNEL(receive, THREADS, GLOBAL const int* misses, GLOBAL const int* pulled,
-       GLOBAL const Words* results, GLOBAL Words* out, int quads, GLOBAL volatile int* signals,
-       GLOBAL volatile int* control, int layer, int rounds, int renewable) {
-  if (misses[BID_X] < 0 || pulled[BID_X] >= 0) return;
+KERNEL(receive, THREADS, GLOBAL const int* left, GLOBAL const Words* results, GLOBAL Words* out,
+       int quads, GLOBAL volatile int* signals, GLOBAL volatile int* control, int layer, int rounds,
+       int renewable) {
+  if (left[BID_X] < 0) return;
   const Patience patience = {control, layer, rounds, renewable};
   if (TID == 0) await_signal(signals + COMPUTED, patience);
   SYNC_GLOBAL();

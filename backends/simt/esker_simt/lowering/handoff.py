@@ -18,22 +18,16 @@ def _waiting(op: doorbell.DoorbellOp, b: Builder) -> tuple[Argument, ...]:
 
 @lowers(doorbell.Ring)
 def _ring(op: doorbell.Ring, b: Builder) -> None:
-    rows = b.rows(op.x)
-    given = op.x, op.ids, op.bank.table, op.misses, rows * op.bank.top_k, rows * op.x.width
-    b.launch(SOURCE, "ring", 1, *given, op.routes, doorbell.INPUTS, op.signals)
-
-
-@lowers(doorbell.Pull)
-def _pull(op: doorbell.Pull, b: Builder) -> None:
-    bank, pairs = op.bank, b.rows(op.misses) * op.bank.top_k
-    orders = b.take(pairs * _ORDER_BYTES), b.take(4)
+    bank, rows = op.bank, b.rows(op.x)
+    orders = b.take(rows * bank.top_k * _ORDER_BYTES), b.take(4)
+    given = op.x, op.ids, op.left, rows * bank.top_k, rows * op.x.width
     table = EXPERTS, bank.first, *bank.offsets[1:]
-    given = op.misses, op.pulled, pairs, *table, doorbell.ORDERS
-    b.launch(SOURCE, "take_orders", 1, *given, *orders, *_waiting(op, b))
+    mailbox = op.routes, doorbell.INPUTS, doorbell.ORDERS
+    b.launch(SOURCE, "ring", 1, *given, *table, *orders, *mailbox, *_waiting(op, b))
     b.launch(SOURCE, "pull", _PULL_BLOCKS, *orders, bank.record_bytes // 16, _PULL_BLOCKS)
 
 
 @lowers(doorbell.Receive)
 def _receive(op: doorbell.Receive, b: Builder) -> None:
-    given = op.misses, op.pulled, doorbell.RESULTS, op.out, op.bank.hidden // 4
-    b.launch(SOURCE, "receive", b.rows(op.misses) * op.bank.top_k, *given, *_waiting(op, b))
+    given = op.left, doorbell.RESULTS, op.out, op.bank.hidden // 4
+    b.launch(SOURCE, "receive", b.rows(op.left) * op.bank.top_k, *given, *_waiting(op, b))
