@@ -40,6 +40,7 @@ KERNEL(delta_rule, HEAD, GLOBAL const float* queries, GLOBAL const float* keys,
       state[i] *= decay;
       recalled = FMA(state[i], key[i], recalled);
     }
+    SYNC();  // or the compiler keeps the whole key in registers, and spills the state
     const float key_scale = 1.0f / SQRT(key_squares);
     const float change = (values[at * HEAD + TID] - recalled * key_scale) / (1.0f + EXP(-beta[at]));
     UNROLL for (int i = 0; i < HEAD; i++) {
