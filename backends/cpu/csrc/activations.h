@@ -33,6 +33,13 @@ struct Input {
   const float* floats;
   const Int8Block* blocks;
   const Digits* digits;
+
+  // What is left after `count` groups of kColumns.
+  template <int kColumns>
+  Input after(int64_t count) const {
+    int64_t skipped = count * (kColumns / Int8Block::kLength);
+    return {floats + count * kColumns, blocks + skipped, digits + skipped};
+  }
 };
 
 ESKER_INLINE void quantize(const float* __restrict x, Int8Block& __restrict block) {

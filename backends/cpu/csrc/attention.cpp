@@ -31,13 +31,16 @@ void attend(const esker_attention& op, int sequence, int head, Query* queries, i
 
   for (int page = first_page; page < end_page; ++page) {
     for (; queries->end <= page * kPageTokens; --count) ++queries;
-    PagePass pass(page_head(op.kv, sequence, page, head), page * kPageTokens, size, queries, count);
+    // After a head's last page, a window's next task starts on the next head's first.
+    bool is_last = page + 1 == pages_of(queries[count - 1].end - 1);
+    PageHead next =
+        page_head(op.kv, sequence, is_last ? 0 : page + 1, (head + is_last) % op.kv.heads);
+    PagePass pass(page_head(op.kv, sequence, page, head), next, page * kPageTokens, size, queries,
+                  count);
     if (op.is_prompt) {
       pass.score_as_matrix();
     } else {
-      pass.score_one_row(
-          page_head(op.kv, sequence, std::min(page + 1, pages_of(queries->end - 1) - 1), head)
-              .keys);
+      pass.score_one_row();
     }
     pass.finish(op.scale);
   }

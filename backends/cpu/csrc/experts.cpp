@@ -121,8 +121,7 @@ class Experts {
     SlabSums sums[kBatchInputs];
     multiply_x(batch, part, slabs[slab], sums);
     float* out = (part == kGate ? gates_ : ups_) + int64_t{batch.first} * inner_width_;
-    for (int i = 0; i < batch.count; ++i)
-      slabs.scatter(slabs[slab], sums[i], 1, out + i * inner_width_);
+    slabs.scatter(slabs[slab], sums, batch.count, 1, [&](int i) { return out + i * inner_width_; });
   }
 
   // A slab of consecutive rows is one block of `inner_`, so its floats never leave L1.
@@ -139,9 +138,8 @@ class Experts {
     SlabSums sums[kBatchInputs];
     for (int i = 0; i < batch.count; ++i) inputs[i] = inner_[batch.first + i];
     multiply(matrix(batch.expert, kDown), slabs[slab], inputs, batch.count, sums);
-    for (int i = 0; i < batch.count; ++i)
-      slabs.scatter(slabs[slab], sums[i], 1,
-                    op_.out + int64_t{routes_[batch.first + i]} * op_.hidden);
+    slabs.scatter(slabs[slab], sums, batch.count, 1,
+                  [&](int i) { return op_.out + int64_t{routes_[batch.first + i]} * op_.hidden; });
   }
 
   const esker_expert_rows& op_;

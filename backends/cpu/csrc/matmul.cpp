@@ -62,8 +62,8 @@ void run(const esker_matmul& op, const Launch& launch) {
     SlabSums sums[kBatchInputs];
     for (int i = 0; i < count; ++i) inputs[i] = x[first + i];
     multiply(weights, slabs[index], inputs, count, sums);
-    for (int i = 0; i < count; ++i)
-      slabs.scatter(slabs[index], sums[i], op.scale, op.outs[which] + (first + i) * weights.rows);
+    slabs.scatter(slabs[index], sums, count, op.scale,
+                  [&](int i) { return op.outs[which] + (first + i) * weights.rows; });
   });
 }
 

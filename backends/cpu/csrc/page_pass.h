@@ -21,12 +21,30 @@ struct Query {
   float peak = -kInfinity, mass = 0;
 };
 
+// Prefetches a page evenly over the pass before it, given a step for every eight multiplications.
+class NextPage {
+ public:
+  NextPage(PageHead page, int queries)
+      : keys_(uintptr_t(page.keys)),
+        values_(uintptr_t(page.values)),
+        stride_(std::min(kCacheLine, (8 * kLanes + queries - 1) / queries)) {}
+
+  ESKER_INLINE void step() {
+    __builtin_prefetch(reinterpret_cast<void*>(keys_ += stride_), 0, 2);
+    __builtin_prefetch(reinterpret_cast<void*>(values_ += stride_), 0, 2);
+  }
+
+ private:
+  uintptr_t keys_, values_, stride_;
+};
+
 // The queries come in order of position, and each may see some of the page. Only positions that
 // one of them may see are read.
 class PagePass {
  public:
-  PagePass(PageHead page, int first_position, int head_size, Query* queries, int count)
-      : page_(page), size_(head_size), queries_(queries), count_(count) {
+  PagePass(PageHead page, PageHead next, int first_position, int head_size, Query* queries,
+           int count)
+      : page_(page), ahead_(next, count), size_(head_size), queries_(queries), count_(count) {
     for (int i = 0; i < count; ++i)
       seen_[i] = std::min(kPageTokens, queries[i].end - first_position);
   }
@@ -45,14 +63,9 @@ class PagePass {
     }
   }
 
-  // For the few queries of one row, transposing the keys would cost more than it saves. Memory
-  // sets the pace here, so the values and the keys that come next are fetched meanwhile.
-  void score_one_row(const Half* next_keys) {
+  // For the few queries of one row, transposing the keys would cost more than it saves.
+  void score_one_row() {
     for (int first = 0; first < seen_[0]; first += kLanes) {
-      for (int i = first * size_; i < (first + kLanes) * size_; i += kCacheLine / sizeof(Half)) {
-        __builtin_prefetch(page_.values + i);
-        __builtin_prefetch(next_keys + i);
-      }
       int query = 0;
       for (; query + 2 <= count_; query += 2) score_keys<2>(query, first);
       if (query < count_) score_keys<1>(query, first);
@@ -67,26 +80,37 @@ class PagePass {
  private:
   // Scores a vector's worth of keys.
   template <int kQueries>
-  void score_keys(int query, int first) {
+  ESKER_NOINLINE void score_keys(int query, int first) {
     constexpr int kKeys = 4;
+    const int64_t size = size_;
+    const float* queries[kQueries];
+    for (int q = 0; q < kQueries; ++q) queries[q] = queries_[query + q].query;
+
+    NextPage ahead = ahead_;
     Floats terms[kQueries][kLanes];
+#pragma GCC unroll 1
     for (int key = 0; key < kLanes; key += kKeys) {
+      const Half* rows[kKeys];
+      for (int k = 0; k < kKeys; ++k)
+        rows[k] = page_.keys + std::min(first + key + k, seen_[0] - 1) * size;
+
       Tile<Floats, kKeys, kQueries> sums = {};
-      for (int column = 0; column < size_; column += kLanes) {
+      for (int64_t column = 0; column < size; column += kLanes) {
+        ahead.step();
         for_tile<kKeys, kQueries>([&](int k, int q) ESKER_INLINE_LAMBDA {
-          const Half* row = page_.keys + std::min(first + key + k, seen_[0] - 1) * size_;
-          sums.at[k][q] = fma(load_halves(row + column), load(queries_[query + q].query + column),
-                              sums.at[k][q]);
+          sums.at[k][q] =
+              fma(load_halves(rows[k] + column), load(queries[q] + column), sums.at[k][q]);
         });
       }
       for_tile<kKeys, kQueries>([&](int k, int q)
                                     ESKER_INLINE_LAMBDA { terms[q][key + k] = sums.at[k][q]; });
     }
+    ahead_ = ahead;
     for (int q = 0; q < kQueries; ++q) store(weights_[query + q] + first, lane_sums(terms[q]));
   }
 
   // Turns a query's scores into weights.
-  void weigh(int index, float scale) {
+  ESKER_NOINLINE void weigh(int index, float scale) {
     Query& query = queries_[index];
     Floats scores[kPageTokens / kLanes], peaks = splat(query.peak), masses = {};
     for (int i = 0; i < kPageTokens; i += kLanes) {
@@ -107,8 +131,9 @@ class PagePass {
 
   // A weight of zero would not hide a later position's NaN, so each query stops at its own end.
   template <int kQueries>
-  void add_values(int first) {
+  ESKER_NOINLINE void add_values(int first) {
     constexpr int kVectors = std::min(8 / kQueries, 32 / kLanes);
+    NextPage ahead = ahead_;
     for (; first + kQueries <= count_; first += kQueries) {
       for (int column = 0; column < size_; column += kVectors * kLanes) {
         Tile<Floats, kQueries, kVectors> sums;
@@ -120,7 +145,7 @@ class PagePass {
         for_tile<kQueries, kVectors>([&](int q, int v) ESKER_INLINE_LAMBDA {
           sums.at[q][v] = fades_[first + q] * load(place(q, v));
         });
-        for (int token = 0; token < seen_[first]; ++token)
+        for (int token = 0; token < seen_[first]; ++token, ahead.step())
           for_tile<kQueries, kVectors>([&](int q, int v) ESKER_INLINE_LAMBDA { add(q, v, token); });
         for_tile<kQueries, kVectors>([&](int q, int v) ESKER_INLINE_LAMBDA {
           for (int token = seen_[first]; token < seen_[first + q]; ++token) add(q, v, token);
@@ -129,10 +154,13 @@ class PagePass {
             [&](int q, int v) ESKER_INLINE_LAMBDA { store(place(q, v), sums.at[q][v]); });
       }
     }
-    if constexpr (kQueries > 1) add_values<kQueries / 2>(first);
+    ahead_ = ahead;
+    if constexpr (kQueries > 1)
+      if (first < count_) add_values<kQueries / 2>(first);
   }
 
   PageHead page_;
+  NextPage ahead_;
   int size_;
   Query* queries_;
   int count_;

@@ -10,24 +10,25 @@ namespace {
 constexpr int kTileVectors = 2, kTileInputs = kRegisters == 32 ? 6 : 4;
 constexpr int kPanelBytes = 20 * 1024;  // leaves room in L1 for a tile's inputs
 
-constexpr int kPrefetchLead = 384;
+constexpr int kPrefetchLead = 320;
 
-// Calls use(run, its index in the row) for some blocks of one vector of a slab.
+// Calls use(run, block, the run's index in the block) for some blocks of one vector of a slab.
 template <class Type, class Use>
-ESKER_INLINE void decode(const esker_matrix& weights, Slab slab, int vector, size_t first_block,
-                         size_t end_block, Use use) {
+ESKER_INLINE void decode(const esker_matrix& weights, Slab slab, int vector, int first_block,
+                         int end_block, Use use) {
+  constexpr int kFetches = kLanes * ((Type::kBytes + kCacheLine - 1) / kCacheLine);
   int64_t row_bytes = weights.columns / Type::kWeights * Type::kBytes;
   Blocks blocks(weights.data + first_block * Type::kBytes, [&](int lane) {
     return std::min(slab.row(vector, lane), weights.rows - 1) * row_bytes;
   });
-  for (size_t block = first_block; block < end_block; ++block, blocks.advance(Type::kBytes)) {
-    constexpr int kFetches = kLanes * ((Type::kBytes + kCacheLine - 1) / kCacheLine);
-    int done = 0;
+  for (int64_t block = first_block; block < end_block; ++block, blocks.advance(Type::kBytes)) {
+    int index = 0;
     Type::decode(blocks, [&](const auto& run) ESKER_INLINE_LAMBDA {
+      // Decoders jump about within a block. The hardware sees streams only if these go in order.
       ESKER_UNROLL
-      for (int i = done * kFetches / Type::kRuns; i < (done + 1) * kFetches / Type::kRuns; ++i)
+      for (int i = index * kFetches / Type::kRuns; i < (index + 1) * kFetches / Type::kRuns; ++i)
         blocks.prefetch(i % kLanes, kPrefetchLead + i / kLanes * kCacheLine);
-      use(run, block * Type::kRuns + done++);
+      use(run, block, index++);
     });
   }
 }
@@ -38,8 +39,10 @@ void multiply_one(const esker_matrix& weights, Slab slab, Input input, SlabSums&
   for (int v = 0; v < slab.vectors; ++v) {
     Tile<Floats, 1, 1> sums = {};
     decode<Type>(weights, slab, v, 0, weights.columns / Type::kWeights,
-                 [&](const auto& run, size_t index)
-                     ESKER_INLINE_LAMBDA { accumulate(&run, &input, index, sums); });
+                 [&](const auto& run, int64_t block, int index) ESKER_INLINE_LAMBDA {
+                   Input rest = input.after<Type::kWeights>(block);
+                   accumulate(&run, &rest, index, sums);
+                 });
     store(out.rows + v * kLanes, sums);
   }
 }
@@ -70,8 +73,7 @@ struct Panel {
   int first_vector;
 
   template <int kInputs = kTileInputs>
-  __attribute__((noinline)) void add_to(const Input* inputs, int count, SlabSums* out,
-                                        Trickle ahead) const {
+  ESKER_NOINLINE void add_to(const Input* inputs, int count, SlabSums* out, Trickle ahead) const {
     for (; count >= kInputs; count -= kInputs, inputs += kInputs, out += kInputs) {
       ahead.step();
       auto place = [&](int i, int v) { return out[i].rows + (first_vector + v) * kLanes; };
@@ -107,8 +109,9 @@ void multiply_many(const esker_matrix& weights, Slab slab, const Input* inputs, 
 #pragma GCC unroll 1
       for (int v = 0; v < kTileVectors; ++v)
         decode<Type>(weights, slab, vector + v, first, end,
-                     [&](const Run& run, size_t index)
-                         ESKER_INLINE_LAMBDA { panel.runs[index - first * Type::kRuns][v] = run; });
+                     [&](const Run& run, int64_t block, int index) ESKER_INLINE_LAMBDA {
+                       panel.runs[(block - first) * Type::kRuns + index][v] = run;
+                     });
 
       // As much of the next tile's rows as this panel is of its own.
       int64_t next_block = int64_t{slab.row(vector) + kTileRows} * blocks + kTileRows * first;

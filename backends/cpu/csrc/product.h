@@ -44,19 +44,30 @@ class Slabs {
     return spread_ ? Slab{first, vectors, 1, vectors_} : Slab{first * kLanes, vectors, kLanes, 1};
   }
 
-  // out[row] = scale * the sum of that row, for the slab's rows.
-  void scatter(Slab slab, const SlabSums& sums, float scale, float* out) const {
-    if (!spread_ && slab.first + kSlabRows <= rows_) {
-      for (int i = 0; i < kSlabRows; i += kLanes)
-        store(out + slab.first + i, scale * load(sums.rows + i));
+  // out(i)[row] = scale * the sum for that row and input, for each row of the slab.
+  template <class Out>
+  void scatter(Slab slab, const SlabSums* sums, int count, float scale, Out out) const {
+    if (spread_ || slab.first + kSlabRows > rows_) {
+      for (int i = 0; i < count; ++i) scatter_lanes(slab, sums[i], scale, out(i));
       return;
     }
+    // Results land far apart, and a store that misses the cache holds up the next.
+    constexpr int kAhead = 6;
+    for (int i = -kAhead; i < count; ++i) {
+      for (int j = 0; j < kSlabRows && i + kAhead < count; j += kCacheLine / sizeof(float))
+        __builtin_prefetch(out(i + kAhead) + slab.first + j, 1);
+      for (int j = 0; j < kSlabRows && i >= 0; j += kLanes)
+        store(out(i) + slab.first + j, scale * load(sums[i].rows + j));
+    }
+  }
+
+ private:
+  void scatter_lanes(Slab slab, const SlabSums& sums, float scale, float* out) const {
     for (int v = 0; v < slab.vectors; ++v)
       for (int lane = 0; lane < kLanes && slab.row(v, lane) < rows_; ++lane)
         out[slab.row(v, lane)] = scale * sums.rows[v * kLanes + lane];
   }
 
- private:
   int rows_, vectors_;
   bool spread_;
 };

@@ -10,6 +10,7 @@
 
 #define ESKER_INLINE inline __attribute__((always_inline))
 #define ESKER_INLINE_LAMBDA __attribute__((always_inline))
+#define ESKER_NOINLINE __attribute__((noinline))
 #define ESKER_UNROLL _Pragma("GCC unroll 16")
 
 namespace esker {
