@@ -18,7 +18,7 @@ Runs the linters, the tests, and conformance on the CPU and on OpenCL.
   -k, -x, ...   go to each run of pytest
   PATH ...      runs only those tests, with no linters"""
 NATIVE_FOLDERS = ("core", "backends", "plugins", "conformance", "benchmarks", "tests")
-NATIVE_SUFFIXES = (".h", ".c", ".cpp", ".cl")
+NATIVE_SUFFIXES = (".h", ".c", ".cpp", ".cu")
 CONFORMANCE_BACKENDS = ("cpu", "opencl")
 OPTIONS_WITH_VALUES = ("-k", "-m", "-p", "--backend", "--deselect", "--ignore", "--basetemp")
 STEP_SECONDS = 75 * 60

@@ -26,7 +26,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         variants = find_device(choice).variants()
     except EskerError as error:
         pytest.exit(str(error), returncode=1)
-    names = ["-".join([choice.backend, *variant.values()]) for variant in variants]
+    names = ["-".join([choice.backend, *dict.fromkeys(variant.values())]) for variant in variants]
     metafunc.parametrize("device", variants, ids=names, indirect=True, scope="session")
 
 

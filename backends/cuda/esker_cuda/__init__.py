@@ -4,10 +4,12 @@ from esker.device import API_VERSION, Backend, Device, DeviceOptions
 from esker.errors import UnavailableError
 from esker.hooks import hookimpl
 
+_ALL_PORTABLE = dict.fromkeys(("matmul", "attention_prompt", "attention_window"), "portable")
+
 
 @hookimpl
 def esker_backends() -> list[Backend]:
-    return [Backend("cuda", API_VERSION, _count, _open, priority=10)]
+    return [Backend("cuda", API_VERSION, _count, _open, 10, lambda: [{}, _ALL_PORTABLE])]
 
 
 def _count() -> int:
@@ -29,9 +31,10 @@ def _count() -> int:
 
 
 def _open(index: int, options: DeviceOptions) -> Device:
-    if options.settings:
-        raise UnavailableError("cuda has no settings. Leave out --option.")
+    if not options.settings.items() <= _ALL_PORTABLE.items():
+        known = ", ".join(map("=".join, _ALL_PORTABLE.items()))
+        raise UnavailableError(f"cuda does not have that setting. Choose from {known}.")
     _count()
     from .device import CudaDevice
 
-    return CudaDevice(index)
+    return CudaDevice(index, options.settings)

@@ -7,7 +7,7 @@ from cupy_backends.cuda.libs import nvrtc
 from esker.errors import DeviceError, UnavailableError
 from esker_simt import KERNELS, Source, cached_binary, source_hash
 
-DIALECT = Path(__file__).with_name("dialect.h")
+OWN_KERNELS = Path(__file__).with_name("kernels")
 LANES = 32
 _OLDEST = 60
 _NEWEST_OF_CUDA_12 = 121
@@ -38,7 +38,7 @@ def build_cubin(source: Source, architecture: int) -> bytes:
     def build() -> bytes:
         program = nvrtc.createProgram(source.path.read_text(encoding="utf-8"), source.file, [], [])
         try:
-            nvrtc.compileProgram(program, [*flags, f"-I{KERNELS}", f"-I{DIALECT.parent}"])
+            nvrtc.compileProgram(program, [*flags, f"-I{KERNELS}", f"-I{OWN_KERNELS}"])
             return bytes(nvrtc.getCUBIN(program))
         except nvrtc.NVRTCError as error:
             log = " ".join(nvrtc.getProgramLog(program).split())
@@ -46,4 +46,6 @@ def build_cubin(source: Source, architecture: int) -> bytes:
         finally:
             nvrtc.destroyProgram(program)
 
-    return cached_binary((nvrtc.getVersion(), source_hash(DIALECT), source.file, flags), build)
+    return cached_binary(
+        (nvrtc.getVersion(), source_hash(OWN_KERNELS), source.path.name, flags), build
+    )

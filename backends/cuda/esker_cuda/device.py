@@ -2,7 +2,7 @@
 
 import ctypes
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -15,8 +15,9 @@ from esker.errors import DeviceError, MemoryBudgetError, UnavailableError
 from esker.host import map_zeros
 from esker_simt import ROW_BUCKETS, Address, Launch, SimtDevice, Source, source_hash
 
-from .compiler import DIALECT, LANES, build_cubin, compiler_version
+from .compiler import LANES, OWN_KERNELS, build_cubin, compiler_version
 from .management import MemoryMeter, check_driver
+from .overrides import overrides_for
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -74,7 +75,7 @@ def _argument(value: Address | int | float) -> Any:
 class CudaDevice(SimtDevice):
     lanes = LANES
 
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, settings: Mapping[str, str]) -> None:
         self.index = index
         self._modules: dict[Source, int] = {}
         self._functions: dict[tuple[Source, str], int] = {}
@@ -97,11 +98,12 @@ class CudaDevice(SimtDevice):
             raise UnavailableError(
                 f"cuda:{index} does not open ({error}). Close other programs, or check the driver."
             ) from error
+        self.overrides = overrides_for(self._architecture, settings)
         self.info = DeviceInfo(
             "cuda",
             index,
             properties["name"].decode(),
-            f"driver {check_driver()}, NVRTC {compiler}, kernels {source_hash(DIALECT)}",
+            f"driver {check_driver()}, NVRTC {compiler}, kernels {source_hash(OWN_KERNELS)}",
             free_memory=free + context_bytes,
             overhead=context_bytes + _CODE_AND_GRAPHS,
             pinning_overhead=_PAGE_TABLE_SHARE,

@@ -2,15 +2,17 @@
 
 from .binaries import cached_binary, source_hash
 from .device import ROW_BUCKETS, SimtDevice
-from .launch import KERNELS, Address, Launch, Source
+from .launch import KERNELS, Address, Launch, Override, Source, Tiling
 
 __all__ = [
     "KERNELS",
     "ROW_BUCKETS",
     "Address",
     "Launch",
+    "Override",
     "SimtDevice",
     "Source",
+    "Tiling",
     "cached_binary",
     "source_hash",
 ]

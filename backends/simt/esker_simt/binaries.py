@@ -16,9 +16,9 @@ _DIGEST_BYTES = 32
 
 
 @cache
-def source_hash(dialect: Path) -> str:
-    """Of every kernel of the kit, and of the vendor's dialect header."""
-    files = [dialect, *sorted(KERNELS.rglob("*.[ch]"))]
+def source_hash(vendor: Path) -> str:
+    """Of the kit's kernels, and of the folder with the vendor's dialect header and overrides."""
+    files = [file for each in (KERNELS, vendor) for file in sorted(each.rglob("*.[ch]*"))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 

@@ -1,14 +1,15 @@
 """The half of a GPU backend that every vendor shares."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
+from types import MappingProxyType
 
 from esker.device import Device, Executable
 from esker.tensor import WINDOW_ROWS, Bindings, Program, doorbell, ops
 
 from . import probe
-from .launch import Launch
+from .launch import Launch, Override
 from .lowering import Target, can_lower, lower
 
 ROW_BUCKETS = (1, 2, 4, 8, 16, 32)
@@ -24,6 +25,9 @@ class SimtDevice(Device):
 
     lanes: int
     """Threads in a warp: 16, 32 or 64. Kernels are built with -DWARP set to it."""
+
+    overrides: Mapping[str, Override] = MappingProxyType({})
+    """By the stem of the kit's file: matmul, attention_prompt or attention_window."""
 
     @abstractmethod
     def load(self, launch: Launch) -> object:
@@ -58,7 +62,8 @@ class SimtDevice(Device):
 
     def _target(self, program: Program) -> Target:
         waits = any(isinstance(op, doorbell.DoorbellOp) for op in program.ops)
-        return Target(self.lanes, self.info.watchdog, self._spin_rounds if waits else 0)
+        spin_rounds = self._spin_rounds if waits else 0
+        return Target(self.lanes, self.info.watchdog, self.overrides, spin_rounds)
 
     @cached_property
     def _spin_rounds(self) -> int:

@@ -1,5 +1,6 @@
 """What the kit asks of a driver: kernels to build, and launches of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,7 @@ NULL = Address(0)
 
 @dataclass(frozen=True)
 class Source:
-    """A file of kernels, specialised by the preprocessor."""
+    """A file of kernels, specialised by the preprocessor. A vendor's has an absolute path."""
 
     file: str
     defines: tuple[tuple[str, object], ...] = ()
@@ -31,6 +32,19 @@ class Source:
     @property
     def flags(self) -> list[str]:
         return [f"-D{name}={value}" for name, value in self.defines]
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A file's kernels, with the work and the threads of one block."""
+
+    source: Source
+    tile: int
+    threads: int
+
+
+Override = Callable[[Tiling], Tiling | None]
+"""Given the kit's, a vendor's kernels of the same names and arguments, or None to decline."""
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from esker_simt import (
     source_hash,
 )
 
-_DIALECT = Path(__file__).with_name("dialect.h")
+_OWN_KERNELS = Path(__file__).with_name("kernels")
 _CARD_OVERHEAD = 256 << 20  # OpenCL cannot tell what the driver takes
 _EXEC_INFO_SVM_PTRS = 0x11B6
 
@@ -81,7 +81,7 @@ class OpenClDevice(SimtDevice):
             "opencl",
             index,
             device.name.strip(),
-            f"{device.platform.name} {device.driver_version}, kernels {source_hash(_DIALECT)}",
+            f"{device.platform.name} {device.driver_version}, kernels {source_hash(_OWN_KERNELS)}",
             free_memory=min(memory, available_memory()) if on_cpu else memory,
             overhead=0 if on_cpu else _CARD_OVERHEAD,
             maps_pinned=bool(
@@ -157,7 +157,7 @@ class OpenClDevice(SimtDevice):
         flags = ["-cl-std=CL3.0", f"-DWARP={self.lanes}", *source.flags]
 
         def build() -> bytes:
-            includes = [f'-I "{folder}"' for folder in (KERNELS, _DIALECT.parent)]
+            includes = [f'-I "{folder}"' for folder in (KERNELS, _OWN_KERNELS)]
             program: Any = cl.Program(self._context, source.path.read_text(encoding="utf-8"))
             self._programs[source] = program.build(" ".join(flags + includes), cache_dir=False)
             return bytes(program.binaries[0])

@@ -7,10 +7,6 @@
 #define STRIDE 9  // quads per staged row: eight, and one that keeps rows on different banks
 #define OWN_QUADS ((HEAD / 4 + 15) / 16)
 
-DEV u64 query_start(int query, int heads) {
-  return (((u64)(query / SHARING) * heads + BID_Y) * SHARING + query % SHARING) * HEAD;
-}
-
 // `query` and `key` are the rows that this thread helps to stage, 32 columns at a time.
 DEV void score_page(GLOBAL const float* query, GLOBAL const u16* key, LOCAL Floats* staged,
                     float scores[4][4]) {

@@ -1,6 +1,5 @@
-// Attention for a window. A row's positions are dealt out in tiles to SPLITS blocks per KV head,
-// and the blocks' partial results are merged. -DSHARING query heads use each KV head.
-#include "activations.h"
+// Attention for a window. A row's positions are dealt out in tiles to SPLITS blocks per KV head.
+// -DSHARING query heads use each KV head.
 #include "pages.h"
 
 #define TILE (HEAD > 128 ? 32 : 64)
@@ -106,35 +105,4 @@ KERNEL(attend_split, THREADS, GLOBAL const float* all_queries, GLOBAL const int*
     stats[2 * slot] = largest;
     stats[2 * slot + 1] = total;
   }
-}
-
-// A block per row and query head. Slices of its threads each add up some of the splits.
-KERNEL(merge_splits, THREADS, GLOBAL const float* partials, GLOBAL const float* stats,
-       GLOBAL const int* positions, int heads, GLOBAL float* out, GLOBAL u32* codes,
-       GLOBAL float* scales) {
-  SHARED(float, scratch, THREADS / WARP);
-  SHARED(float, weights, SPLITS);
-  SHARED(Floats, slices, THREADS);
-  const int splits = least(SPLITS, (positions[BID_X / heads] + TILE) / TILE);
-  const float own = TID < splits ? stats[2 * (BID_X * SPLITS + TID)] : -INF;
-  const float own_total = TID < splits ? stats[2 * (BID_X * SPLITS + TID) + 1] : 0.0f;
-  const float weight = EXP(own - block_max(own, scratch));
-  if (TID < splits) weights[TID] = weight;
-  const float total = block_sum(weight * own_total, scratch);
-
-  Floats sum = splat(0.0f);
-  UNROLL_BY(8) for (int split = TID / QUADS; split < splits; split += THREADS / QUADS) {
-    const Floats partial = load4(partials + (BID_X * SPLITS + split) * HEAD + 4 * (TID % QUADS));
-    sum = add_scaled(sum, weights[split], partial);
-  }
-  slices[TID] = sum;
-  SYNC();
-
-  sum = splat(0.0f);
-  for (int slice = 0; slice < THREADS / QUADS; slice++) {
-    sum = add_scaled(sum, 1.0f / total, slices[slice * QUADS + TID % QUADS]);
-  }
-  const u64 at = (u64)BID_X * HEAD + 4 * TID;
-  if (TID < QUADS) store4(out + at, sum);
-  if (codes) store_codes(sum, at, TID < QUADS, codes, scales);
 }

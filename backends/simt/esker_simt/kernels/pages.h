@@ -14,3 +14,10 @@ DEV GLOBAL u16* key_at(Pages pages, int head, int position) {
 }
 
 DEV int values_after(Pages pages) { return pages.heads * PAGE_TOKENS * HEAD; }
+
+#ifdef SHARING
+// Where a prompt's query lies. Those of KV head BID_Y are numbered by row, then by head.
+DEV u64 query_start(int query, int heads) {
+  return (((u64)(query / SHARING) * heads + BID_Y) * SHARING + query % SHARING) * HEAD;
+}
+#endif

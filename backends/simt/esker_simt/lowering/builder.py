@@ -1,6 +1,6 @@
 """Collects the launches of one run of a Program, and hands out its workspace."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from esker.tensor import (
@@ -15,7 +15,7 @@ from esker.tensor import (
     ops,
 )
 
-from ..launch import NULL, Address, Launch, Source
+from ..launch import NULL, Address, Launch, Override, Source, Tiling
 
 THREADS = 256
 
@@ -31,6 +31,7 @@ class Target:
 
     lanes: int
     watchdog: bool
+    overrides: Mapping[str, Override]
     spin_rounds: int = 0
     """How long a kernel waits for the host. 0 if it cannot."""
 
@@ -68,6 +69,12 @@ class Builder:
 
     def is_prompt(self, tensor: Tensor) -> bool:
         return self._program.capacity(tensor) > WINDOW_ROWS
+
+    def tiling(self, source: Source, tile: int) -> Tiling:
+        """The vendor's override of this file if it has one, else the file itself."""
+        portable = Tiling(source, tile, THREADS)
+        override = self.target.overrides.get(source.path.stem)
+        return (override and override(portable)) or portable
 
     def take(self, nbytes: int) -> Table:
         """Workspace for this op alone."""

@@ -4,12 +4,13 @@ from collections import defaultdict
 
 from esker.tensor import BlockType, Tensor, Weight, ops
 
-from ..launch import NULL, Source
+from ..launch import NULL, Source, Tiling
 from .builder import Argument, Builder, blocks_for
 from .registry import lowers
 
 TYPES = frozenset({"F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K"})
 
+_SCALED_BY_16 = frozenset({"Q6_K"})
 _TILE = 64
 _MATVEC_THREADS = 128
 _MATRICES_PER_LAUNCH = 3
@@ -34,6 +35,11 @@ def _source(file: str, block_type: BlockType, **defines: object) -> Source:
     return Source.of(file, **kind, **defines)
 
 
+def _prompt_tiling(block_type: BlockType, b: Builder) -> Tiling:
+    halves = int(block_type.name in _SCALED_BY_16)
+    return b.tiling(_source("matmul.c", block_type, HALVES=halves), _TILE)
+
+
 @lowers(ops.Embed, lambda op: _readable(op.weight))
 def _embed(op: ops.Embed, b: Builder) -> None:
     arguments = op.tokens, op.weight, op.out, op.out.width, _row(op.weight)[1], float(op.scale)
@@ -50,9 +56,10 @@ def _matmul(op: ops.MatMul, b: Builder) -> None:
         groups, row_bytes = _row(matrices[0][0])
         x = *b.activations(op.x, block_type.quantized), rows, groups, row_bytes, float(op.scale)
         if b.is_prompt(op.x):
+            tiling = _prompt_tiling(block_type, b)
             for matrix in matrices:
-                blocks = blocks_for(matrix[2], _TILE), blocks_for(rows, _TILE)
-                b.launch(_source("matmul.c", block_type), "matmul", blocks, *x, *matrix)
+                blocks = blocks_for(matrix[2], tiling.tile), blocks_for(rows, tiling.tile)
+                b.launch(tiling.source, "matmul", blocks, *x, *matrix, threads=tiling.threads)
             continue
         team, row_tile = min(b.target.lanes, 32) if groups >= 32 else 8, 1 if rows == 1 else 4
         source = _source("matvec.c", block_type, TEAM=team, ROW_TILE=row_tile)
@@ -106,8 +113,9 @@ def _prompt_experts(op: ops.ExpertRows, b: Builder) -> None:
         weight = bank.parts[part]
         n = weight.shape[1]
         arguments = *x, *members, rows, pairs_per_input, *_row(weight), bank.table, part, out, n
-        blocks = blocks_for(n, _TILE), bank.count
-        b.launch(_source("matmul.c", weight.type), "expert_matmul", blocks, *arguments)
+        tiling = _prompt_tiling(weight.type, b)
+        blocks = blocks_for(n, tiling.tile), bank.count
+        b.launch(tiling.source, "expert_matmul", blocks, *arguments, threads=tiling.threads)
 
     x = b.activations(op.x, bank.gate.type.quantized)
     multiply(0, x, bank.top_k, gated)

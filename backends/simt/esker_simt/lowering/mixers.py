@@ -3,7 +3,7 @@
 from esker.tensor import PAGES, STATES, ops
 
 from ..launch import Source
-from .builder import THREADS, Builder, blocks_for
+from .builder import THREADS, Argument, Builder, blocks_for
 from .registry import lowers
 
 _SPLITS = 64
@@ -29,22 +29,33 @@ def _store_kv(op: ops.StoreKV, b: Builder) -> None:
 
 @lowers(ops.Attention, lambda op: _head_fits(op.layout.head_size) and _sharing(op) <= THREADS // 16)
 def _attention(op: ops.Attention, b: Builder) -> None:
-    layout, rows, sharing = op.layout, b.rows(op.out), _sharing(op)
-    shape = {"HEAD": layout.head_size, "SHARING": sharing}
-    given = op.queries, op.positions, op.sequences, PAGES, layout.offset, layout.heads
-    if b.is_prompt(op.out):
-        source, count = Source.of("attention_prompt.c", **shape), rows * sharing
-        step = _QUERIES_UNDER_WATCHDOG if b.target.watchdog else count
-        for first in range(0, count, step):
-            blocks = blocks_for(min(step, count - first), _QUERY_TILE), layout.heads
-            b.launch(source, "attend_prompt", blocks, *given, float(op.scale), first, count, op.out)
-        return
-    source, heads = Source.of("attention_window.c", **shape, SPLITS=_SPLITS), layout.heads * sharing
-    partials = b.take(4 * rows * op.out.width * _SPLITS), b.take(8 * rows * heads * _SPLITS)
-    blocks = _SPLITS, rows * layout.heads
-    b.launch(source, "attend_split", blocks, *given, float(op.scale), *partials)
-    merged = op.out, *b.codes_to_write(op.out)
-    b.launch(source, "merge_splits", rows * heads, *partials, op.positions, heads, *merged)
+    pages = PAGES, op.layout.offset, op.layout.heads
+    given = op.queries, op.positions, op.sequences, *pages, float(op.scale)
+    (_prompt_attention if b.is_prompt(op.out) else _window_attention)(op, b, given)
+
+
+def _prompt_attention(op: ops.Attention, b: Builder, given: tuple[Argument, ...]) -> None:
+    source = Source.of("attention_prompt.c", HEAD=op.layout.head_size, SHARING=_sharing(op))
+    tiling, count = b.tiling(source, _QUERY_TILE), b.rows(op.out) * _sharing(op)
+    step = _QUERIES_UNDER_WATCHDOG if b.target.watchdog else count
+    for first in range(0, count, step):
+        blocks = blocks_for(min(step, count - first), tiling.tile), op.layout.heads
+        arguments = *given, first, count, op.out
+        b.launch(tiling.source, "attend_prompt", blocks, *arguments, threads=tiling.threads)
+
+
+def _window_attention(op: ops.Attention, b: Builder, given: tuple[Argument, ...]) -> None:
+    size, rows = op.layout.head_size, b.rows(op.out)
+    heads = op.out.width // size
+    source = Source.of("attention_window.c", HEAD=size, SHARING=_sharing(op), SPLITS=_SPLITS)
+    tiling = b.tiling(source, 32 if size > 128 else 64)
+    partials = b.take(4 * rows * heads * _SPLITS * size), b.take(8 * rows * heads * _SPLITS)
+    blocks = _SPLITS, rows * op.layout.heads
+    b.launch(tiling.source, "attend_split", blocks, *given, *partials, threads=tiling.threads)
+
+    source = Source.of("attention_merge.c", HEAD=size, SPLITS=_SPLITS)
+    arguments = *partials, op.positions, heads, tiling.tile, op.out, *b.codes_to_write(op.out)
+    b.launch(source, "merge_splits", rows * heads, *arguments)
 
 
 @lowers(ops.DeltaRule, lambda op: op.head_size % 32 == 0 and op.head_size <= 128)

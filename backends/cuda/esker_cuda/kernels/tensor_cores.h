@@ -1,0 +1,65 @@
+// The instructions of sm_80 and later that the overrides use.
+//
+// In a 16 by 8 result, a lane holds rows LANE / 4 (elements 0, 1) and LANE / 4 + 8 (elements 2, 3),
+// at columns 2 * (LANE % 4) and the next.
+#pragma once
+#include "common.h"
+
+DEV void multiply_halves(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// Over 32 bytes, counting from `start`. x is word LANE % 4 of a row, and y the fourth after it.
+DEV void multiply_bytes(u32 (&c)[4], uint2 upper, uint2 lower, uint2 b, u32 start) {
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %10, %10, %10};"
+      : "=r"(c[0]), "=r"(c[1]), "=r"(c[2]), "=r"(c[3])
+      : "r"(upper.x), "r"(lower.x), "r"(upper.y), "r"(lower.y), "r"(b.x), "r"(b.y), "r"(start));
+}
+
+// Over 16 bytes.
+DEV void multiply_bytes(u32 (&c)[4], u32 upper, u32 lower, u32 b, u32 start) {
+  asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 "
+      "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%7, %7, %7, %7};"
+      : "=r"(c[0]), "=r"(c[1]), "=r"(c[2]), "=r"(c[3])
+      : "r"(upper), "r"(lower), "r"(b), "r"(start));
+}
+
+DEV u32 pack_halves(float low, float high) {
+  u32 both;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+  return both;
+}
+
+DEV u32 shared_address(const void* p) { return (u32)__cvta_generic_to_shared(p); }
+
+// Four 8 by 8 matrices of halves. Lanes 8 m to 8 m + 7 point at the rows of matrix m.
+DEV void load_matrices(u32 (&m)[4], const u16* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+               : "r"(shared_address(row)));
+}
+
+DEV void load_matrices_transposed(u32 (&m)[4], const u16* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+               : "r"(shared_address(row)));
+}
+
+// Starts copying 16 bytes to shared memory, or zeros if not `wanted`.
+DEV void start_copy(void* target, const void* source, bool wanted) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)),
+               "l"(source), "r"(wanted ? 16 : 0)
+               : "memory");
+}
+
+DEV void end_batch_of_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// All batches of the block but the latest have then arrived.
+DEV void await_earlier_copies() {
+  asm volatile("cp.async.wait_group 1;" ::: "memory");
+  SYNC();
+}

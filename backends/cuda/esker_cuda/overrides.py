@@ -1,0 +1,37 @@
+"""Kernels that use matrix cores, in place of the kit's."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from esker_simt import Override, Tiling
+
+from .compiler import LANES, OWN_KERNELS
+
+_OLDEST = 80
+
+
+def _own(portable: Tiling, tile: int, threads: int) -> Tiling:
+    file = OWN_KERNELS / portable.source.path.with_suffix(".cu").name
+    return Tiling(replace(portable.source, file=str(file)), tile, threads)
+
+
+def _matmul(portable: Tiling) -> Tiling | None:
+    return _own(portable, 128, 256) if dict(portable.source.defines)["QUANTIZED"] else None
+
+
+def _attention_prompt(portable: Tiling) -> Tiling:
+    return _own(portable, 64, 128)
+
+
+def _attention_window(portable: Tiling) -> Tiling:
+    return _own(portable, portable.tile, portable.tile // 16 * LANES)
+
+
+def overrides_for(architecture: int, settings: Mapping[str, str]) -> dict[str, Override]:
+    """A setting of NAME=portable switches one off."""
+    known: dict[str, Override] = {
+        "matmul": _matmul,
+        "attention_prompt": _attention_prompt,
+        "attention_window": _attention_window,
+    }
+    return {name: known[name] for name in known if architecture >= _OLDEST and name not in settings}
