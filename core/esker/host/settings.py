@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import tomllib
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,34 +19,46 @@ from pydantic_settings import (
 
 from ..errors import EskerError
 from .sizes import parse_size
-from .storage import storage_root
+from .storage import path_from_environment, storage_root
+from .text import decode_text
 
 CONFIG_VERSION = 1
+_LEAST_BARE_SIZE = 1 << 20
+"""A smaller number without a unit is surely not meant as bytes."""
 
 
 def _size(value: Any) -> Any:
+    bare = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*", str(value))
+    if isinstance(value, bool) or (bare and 0 < float(bare[1]) < _LEAST_BARE_SIZE):
+        raise ValueError(f"{value!r} has no unit; write it like 12GiB or 500MB")
     return parse_size(value) if isinstance(value, str) else value
 
 
 def _size_or_share(value: Any) -> Any:
+    mistake = ValueError(f"{value!r} is neither a size like 4GiB nor a share like 25%")
     if isinstance(value, float):
-        raise ValueError("write a size like 4GiB or a share like 25%")
+        raise mistake
     if isinstance(value, str) and (match := re.fullmatch(r"\s*(\d+(?:\.\d*)?)\s*%\s*", value)):
         if float(match[1]) > 100:
             raise ValueError("a share is at most 100%")
         return float(match[1]) / 100
-    return _size(value)
+    try:
+        return _size(value)
+    except ValueError:
+        raise mistake from None
 
 
 def _list(value: Any) -> Any:
-    return re.findall(r"[^,\s]+", value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    return [item.strip() for item in value.split(",") if item.strip()]
 
 
 def _pairs(value: Any) -> Any:
     items = _list(value)
     if not isinstance(items, list):
         return items
-    if not all("=" in str(item) for item in items):
+    if not all(isinstance(item, str) and "=" in item for item in items):
         raise ValueError("write it as NAME=VALUE")
     return dict(item.split("=", 1) for item in items)
 
@@ -85,35 +98,65 @@ class Settings(BaseSettings):
 
 
 def config_path() -> Path:
-    return Path(os.environ.get("ESKER_CONFIG") or storage_root() / "config.toml").expanduser()
+    return path_from_environment("ESKER_CONFIG") or storage_root() / "config.toml"
 
 
 def _read_config() -> dict[str, Any]:
     path = config_path()
-    if not path.exists() and not os.environ.get("ESKER_CONFIG"):
-        return {}
     try:
-        config = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise EskerError(f"{path}: {error}. It must be a TOML file in UTF-8.") from error
+        config = tomllib.loads(decode_text(path.read_bytes(), path))
+    except OSError as error:
+        absent = isinstance(error, FileNotFoundError | NotADirectoryError)
+        if absent and not os.environ.get("ESKER_CONFIG"):
+            return {}
+        raise EskerError(f"{path}: {error.strerror}. Check ESKER_CONFIG and ESKER_HOME.") from error
+    except ValueError as error:
+        raise EskerError(
+            f'{path} is not TOML: {error}. Write each option like vram = "12GiB".'
+        ) from error
     if config.pop("version", CONFIG_VERSION) != CONFIG_VERSION:
         raise EskerError(f"{path} is of another version than {CONFIG_VERSION}. Update esker.")
-    return {name.replace("-", "_"): value for name, value in config.items()}
+    config = {name.replace("-", "_"): value for name, value in config.items()}
+    _check_names(config, f" (from {path})")
+    if isinstance(table := config.get("option"), dict):  # or a flag would be merged with it
+        config["option"] = [f"{name}={value}" for name, value in table.items()]
+    return config
+
+
+def _check_names(names: Iterable[str], where: str = "") -> None:
+    for name in names:
+        if name not in Settings.model_fields:
+            nearest = difflib.get_close_matches(name.lower(), Settings.model_fields, 1, 0)[0]
+            raise EskerError(f"{name!r}{where} is no option. Did you mean {nearest}?")
 
 
 def read_settings(**given: Any) -> Settings:
     """A value of None counts as not given."""
+    _check_names(given)
     given = {name: value for name, value in given.items() if value is not None}
+
+    def strength(name: str) -> int:
+        return 2 if name in given else bool(os.environ.get(f"ESKER_{name.upper()}"))
+
     try:
-        return Settings(**given)
+        return _settle_device(Settings(**given), strength)
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
-        variable = f"ESKER_{name.upper()}"
-        origin = variable if os.environ.get(variable) else str(config_path())
-        where = "" if name in given else f" (from {origin})"
-        if problem["type"] == "extra_forbidden":
-            nearest = difflib.get_close_matches(name, Settings.model_fields, 1, 0)[0]
-            raise EskerError(f"{name!r}{where} is no option. Did you mean {nearest}?") from None
+        where = (f" (from {config_path()})", f" (from ESKER_{name.upper()})", "")[strength(name)]
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         raise EskerError(f"The option {name}{where} is wrong: {reason}.") from None
+
+
+def _settle_device(settings: Settings, strength: Callable[[str], int]) -> Settings:
+    """`device` also names a backend and a budget. Where they clash, the stronger source wins."""
+    backend, devices, vram = settings.backend, settings.device, settings.vram
+    if strength("backend") > strength("device"):
+        devices = [device for device in devices if re.split("[:=]", device)[0] == backend]
+    elif strength("backend") < strength("device"):
+        backend = "auto"
+    if strength("vram") > strength("device"):
+        devices = [device.partition("=")[0] for device in devices]
+    elif strength("vram") < strength("device") and any("=" in device for device in devices):
+        vram = None
+    return settings.model_copy(update={"backend": backend, "device": devices, "vram": vram})

@@ -1,6 +1,7 @@
 """Amounts of memory as people write them."""
 
 import re
+from decimal import Decimal
 
 _SIZE = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?)(b?)|b?)", re.IGNORECASE)
 
@@ -12,11 +13,14 @@ def parse_size(text: str) -> int:
         raise ValueError(f"{text!r} is not a size; write it like 12GiB or 500MB")
     number, prefix, binary, byte = match.groups()
     power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
-    return int(float(number) * (1000 if byte and not binary else 1024) ** power)
+    return int(Decimal(number) * (1000 if byte and not binary else 1024) ** power)
 
 
 def format_size(nbytes: int) -> str:
-    for power, unit in ((3, "GiB"), (2, "MiB"), (1, "KiB")):
-        if abs(nbytes) >= 1024**power:
-            return f"{nbytes / 1024**power:.{2 if power == 3 else 0}f}{unit}"
+    """Rounds down, so that "only this much is free" names an amount that can be asked for."""
+    if nbytes >= 1 << 30:
+        return f"{(nbytes * 100 >> 30) / 100:.2f}GiB"
+    for shift, unit in ((20, "MiB"), (10, "KiB")):
+        if nbytes >= 1 << shift:
+            return f"{nbytes >> shift}{unit}"
     return f"{nbytes}B"

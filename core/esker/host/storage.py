@@ -11,8 +11,14 @@ from typing import Any
 import platformdirs
 
 
+def path_from_environment(variable: str) -> Path | None:
+    value = os.environ.get(variable)
+    # Path's own expanduser raises for an unknown user.
+    return Path(os.path.expanduser(value)) if value else None  # noqa: PTH111
+
+
 def storage_root() -> Path:
-    return Path(os.environ.get("ESKER_HOME") or platformdirs.user_data_dir("esker")).expanduser()
+    return path_from_environment("ESKER_HOME") or platformdirs.user_data_path("esker")
 
 
 @contextmanager
@@ -34,6 +40,6 @@ def read_versioned(path: Path, version: int) -> dict[str, Any] | None:
     """None if the file is absent, damaged or of another version: for what can be made again."""
     try:
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return None
     return content if isinstance(content, dict) and content.get("version") == version else None

@@ -4,8 +4,11 @@ import contextlib
 import mmap
 import os
 import platform
+import signal
+import threading
 from collections.abc import Iterator
 from pathlib import Path
+from types import FrameType
 
 import numpy as np
 import psutil
@@ -16,7 +19,7 @@ _ROOT = Path("/")
 
 def _read(path: Path) -> str | None:
     try:
-        return path.read_text().strip()
+        return os.fsdecode(path.read_bytes()).strip()
     except OSError:
         return None
 
@@ -54,6 +57,7 @@ def available_memory(root: Path = _ROOT) -> int:
     available = [psutil.virtual_memory().available]
     versions = (
         ("memory.max", "memory.current", ""),
+        ("memory.high", "memory.current", ""),
         ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
     )
     for group in _control_groups(root, "memory"):
@@ -65,6 +69,31 @@ def available_memory(root: Path = _ROOT) -> int:
                 cache = sum(stat.get(f"{prefix}{kind}_file", 0) for kind in ("inactive", "active"))
                 available.append(int(limit) - int(_read(group / usage_file) or 0) + cache)
     return max(0, min(available))
+
+
+@contextlib.contextmanager
+def interrupts_deferred() -> Iterator[None]:
+    """Ctrl-C takes effect when the block ends. A second one takes effect at once."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    handler = signal.getsignal(signal.SIGINT) if in_main_thread else None
+    if not callable(handler):
+        yield
+        return
+    pending: list[tuple[int, FrameType | None]] = []
+
+    def defer(number: int, frame: FrameType | None) -> None:
+        if pending:
+            handler(*pending.pop())
+        else:
+            pending.append((number, frame))
+
+    try:
+        signal.signal(signal.SIGINT, defer)
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if pending:
+        handler(*pending.pop())
 
 
 def processor_name() -> str:
