@@ -11,6 +11,9 @@ from ..errors import EskerError, MemoryBudgetError
 from ..tensor import MAX_SEQUENCES, PAGE_TOKENS
 from .layout import SavedSequence, StateLayout
 
+PAGE_ENTRY_BYTES = MAX_SEQUENCES * 8
+"""One row of the table of addresses."""
+
 
 def pages_for(tokens: int) -> int:
     return -(-tokens // PAGE_TOKENS)
@@ -18,7 +21,7 @@ def pages_for(tokens: int) -> int:
 
 def table_bytes(context: int) -> int:
     """STATES is one row of addresses, and PAGES follows it with a row per page."""
-    return (1 + pages_for(context)) * MAX_SEQUENCES * 8
+    return (1 + pages_for(context)) * PAGE_ENTRY_BYTES
 
 
 @dataclass
@@ -58,7 +61,7 @@ class Sequences:
 
     @property
     def pages_address(self) -> int:
-        return self._table_address + MAX_SEQUENCES * 8
+        return self._table_address + PAGE_ENTRY_BYTES
 
     @property
     def page_bytes_in_use(self) -> int:
