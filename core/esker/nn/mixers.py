@@ -10,6 +10,8 @@ from ..tensor.operands import KVLayout
 from .layers import Linear, RMSNorm, project
 from .trace import Rows
 
+_LARGEST_HEAD = 1 << 16
+
 
 @dataclass(frozen=True)
 class Rope:
@@ -20,8 +22,12 @@ class Rope:
     @classmethod
     def load(cls, file: ModelFile, head_size: int, *, adjacent: bool) -> "Rope":
         """`adjacent` pairs column 2j with 2j + 1, rather than the two halves."""
-        if file.text(".rope.scaling.type", "none") != "none":
+        scaling = file.text(".rope.scaling.type", "linear")  # a factor alone scales linearly
+        factor = file.number(".rope.scaling.factor", file.number(".rope.scale_linear", 0.0))
+        if scaling != "none" and (scaling != "linear" or factor not in (0, 1)):
             raise file.error("rope scaling is not supported. Use a build without it.")
+        if not 0 < head_size <= _LARGEST_HEAD:
+            raise file.error(f"a head size of {head_size} is impossible. Download it again.")
         columns = file.integer(".rope.dimension_count", head_size)
         base = file.number(".rope.freq_base")
         if not 0 < columns <= head_size or columns % 2 or base < 1:

@@ -7,6 +7,8 @@ from .transformer import Block
 
 
 def build(file: ModelFile) -> nn.Model:
+    if not file.flag(".rope.scaling.finetuned", True):  # Granite's switch for rope
+        raise file.error("Granite without rope is not supported. Use a Granite 3 model.")
     width = file.integer(".embedding_length")
     head_size = width // max(1, file.integer(".attention.head_count"))
     rope = nn.Rope.load(file, head_size, adjacent=True)
