@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import os
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ from .devices import (
     open_device,
 )
 from .engine import Engine
+from .runtime import Runtime
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,10 @@ def load(model: str | os.PathLike[str] | None = None, **options: Any) -> Engine:
 
     `options` are the command line's: `backend="cuda"`, `vram="8GiB"`, `context=32768` and so on.
     """
+    return Engine(open_runtime(model, **options))
+
+
+def open_runtime(model: str | os.PathLike[str] | None, **options: Any) -> Runtime:
     settings = read_settings(**options)
     choice = chosen_device(settings)
     if choice.backend != "auto":
@@ -46,10 +51,10 @@ def load(model: str | os.PathLike[str] | None = None, **options: Any) -> Engine:
     find_cache_policy(settings.cache_policy)
     with progress_bars() as progress:
         path = resolve_model(model, checkpoint_importers(), progress)
-    return start_engine(read_gguf(path), settings)
+    return start_runtime(read_gguf(path), settings)
 
 
-def start_engine(file: ModelFile, settings: Settings) -> Engine:
+def start_runtime(file: ModelFile, settings: Settings) -> Runtime:
     model = build_model(find_architecture(file), file)
     choice = chosen_device(settings)
     with ExitStack() as resources:
@@ -59,7 +64,7 @@ def start_engine(file: ModelFile, settings: Settings) -> Engine:
         _report(plan, device)
         host = None if plan.handoff is Handoff.NONE else _open_host(file, settings, resources)
         pipeline = resources.enter_context(closing(Pipeline([Stage(plan, device, host)])))
-        return Engine(file, model, device, plan, pipeline, resources.pop_all())
+        return Runtime(file, model, device, plan, pipeline, resources.pop_all())
 
 
 def _wishes(settings: Settings, device: Device, choice: DeviceChoice) -> Wishes:
@@ -69,8 +74,8 @@ def _wishes(settings: Settings, device: Device, choice: DeviceChoice) -> Wishes:
     if choice.budget is None:
         return wishes
     if device.info.is_host:
-        return replace(wishes, ram=choice.budget)
-    return replace(wishes, vram=choice.budget)
+        return replace(wishes, ram=min(choice.budget, wishes.ram or choice.budget))
+    return replace(wishes, vram=min(choice.budget, wishes.vram or choice.budget))
 
 
 def _open_host(file: ModelFile, settings: Settings, resources: ExitStack) -> Host:
@@ -81,9 +86,17 @@ def _open_host(file: ModelFile, settings: Settings, resources: ExitStack) -> Hos
     return Host(cpu, options.threads, policy.create, profile)
 
 
-def _profile_path(file: ModelFile, policy: str) -> Path:
+def _profile_path(file: ModelFile, policy: str) -> Path | None:
+    folder = storage_root() / "profiles"
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        log.warning(
+            "The cache starts cold without %s. Set ESKER_HOME to a writable folder.", folder
+        )
+        return None
     key = repr([file.path.name, sum(weight.nbytes for weight in file.weights.values()), policy])
-    return storage_root() / "profiles" / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.json"
+    return folder / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.json"
 
 
 def _report(plan: StagePlan, device: Device) -> None:

@@ -1,5 +1,6 @@
 """An answer, finished or still coming."""
 
+import weakref
 from collections.abc import Callable, Iterator
 
 from ..engine.scheduler import FinishReason, Job
@@ -8,7 +9,7 @@ from ..formats import Tokenizer
 
 
 class Reply:
-    """Iterate over it for the text as it comes. Leaving the loop early cancels the rest."""
+    """Iterate over it for the text as it comes. Leaving the loop, or dropping it, cancels it."""
 
     def __init__(self, job: Job, advance: Callable[[], None], tokenizer: Tokenizer | None) -> None:
         self._job, self._advance = job, advance
@@ -16,6 +17,7 @@ class Reply:
         self._decoded = job.prompt_length
         self.text = ""
         """What has come so far."""
+        weakref.finalize(self, setattr, job, "cancelled", True)
 
     def __iter__(self) -> Iterator[str]:
         job = self._job

@@ -1,8 +1,10 @@
 """The command line. Results go to standard output, and all else to standard error."""
 
+import io
 import logging
+import os
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -11,7 +13,6 @@ from . import devices, files, measure, run
 from .options import with_shared_options
 
 app = typer.Typer(
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -38,10 +39,38 @@ def _configure(
     logging.getLogger("esker").setLevel(logging.INFO if verbose else logging.WARNING)
 
 
-def main() -> None:
+def main() -> NoReturn:
+    for stream in (sys.stdin, sys.stdout):
+        if isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
+            stream.reconfigure(errors="replace")  # a reply need not fit the terminal's encoding
     try:
-        app(prog_name="esker")
-    except (EskerError, OSError) as error:
-        from ..formats.progress import printable
+        status = app(sys.argv[1:] or ["--help"], prog_name="esker", standalone_mode=False)
+        if sys.stdout:
+            sys.stdout.flush()
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        command = context.command_path if context else "esker"
+        _fail(f"{error.format_message().rstrip('.')}. See `{command} --help`.", status=2)
+    except EskerError as error:
+        _fail(str(error))
+    except MemoryError:
+        _fail("The memory ran out. Close other programs, or give a shorter input.")
+    except OSError as error:
+        _drop_output()
+        if isinstance(error, BrokenPipeError):  # the reader has seen enough
+            sys.exit(1)
+        _fail(f"{error}. Check the path, and that its disk has room.")
+    sys.exit(status or 0)
 
-        sys.exit(f"esker: {printable(str(error))}")
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    from ..formats.progress import printable
+
+    print(f"esker: {printable(message)}", file=sys.stderr)
+    sys.exit(status)
+
+
+def _drop_output() -> None:
+    """Or Python would try to write it again at exit, and complain."""
+    if sys.__stdout__ and sys.stdout is sys.__stdout__:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.__stdout__.fileno())

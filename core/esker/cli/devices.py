@@ -19,7 +19,7 @@ def devices(as_json: Json = False) -> None:
     from ..host.settings import read_settings
     from ..host.sizes import format_size
 
-    found = list(describe_devices(device_options(read_settings(option={}))))
+    found = list(describe_devices(device_options(read_settings(option=[]))))
     if as_json:
         print(json.dumps(found))
         return

@@ -7,18 +7,10 @@ from typing import Annotated
 import typer
 
 from ..errors import EskerError
-
-_Model = Annotated[
-    str | None,
-    typer.Argument(
-        help="A GGUF file, a checkpoint folder, or org/repo or org/repo:QUANT on Hugging Face.",
-        show_default="a small Granite",
-    ),
-]
-_Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+from .options import Json, Model
 
 
-def pull(model: _Model = None, as_json: _Json = False) -> None:
+def pull(model: Model = None, as_json: Json = False) -> None:
     """Download a model, convert it if need be, and print its path."""
     from ..formats import read_gguf
 
@@ -32,7 +24,7 @@ def convert(
         str, typer.Option(help="Q4_K_M, Q5_K_M, Q6_K, Q8_0, Q4_0, F16, BF16 or F32.")
     ] = "Q4_K_M",
     force: Annotated[bool, typer.Option("--force", help="Replace OUT if it exists.")] = False,
-    as_json: _Json = False,
+    as_json: Json = False,
 ) -> None:
     """Convert a checkpoint to a GGUF file."""
     from .. import formats
@@ -50,9 +42,9 @@ def convert(
 
 
 def inspect(
-    model: _Model = None,
+    model: Model = None,
     tensors: Annotated[bool, typer.Option("--tensors", help="List every tensor too.")] = False,
-    as_json: _Json = False,
+    as_json: Json = False,
 ) -> None:
     """Describe a model file: its size, weight types and metadata."""
     from ..formats import read_gguf

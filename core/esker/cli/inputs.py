@@ -7,15 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import EskerError
-
-
-def decode_text(data: bytes, origin: object) -> str:
-    """A byte-order mark and Windows line ends make no difference."""
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    try:
-        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeError as error:
-        raise EskerError(f"{origin} is not UTF-8 text ({error}). Save it as UTF-8.") from error
+from ..host.text import decode_text
 
 
 def read_text(path: Path) -> str:
@@ -31,9 +23,12 @@ def read_tokens(path: Path) -> list[int]:
 
 def read_logits(path: Path) -> NDArray[Any]:
     try:
-        return np.lib.format.open_memmap(path, "r")  # type: ignore[no-any-return,no-untyped-call]
+        logits: NDArray[Any] = np.lib.format.open_memmap(path, "r")
     except (OSError, ValueError, EOFError) as error:
         raise EskerError(f"{path}: {error}. Give a file that --logits wrote.") from error
+    if logits.dtype.kind != "f":
+        raise EskerError(f"{path} holds {logits.dtype}. Give a file that --logits wrote.")
+    return logits
 
 
 def _read(path: Path) -> bytes:

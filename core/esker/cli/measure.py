@@ -1,8 +1,9 @@
 """`esker bench` and `esker score`."""
 
 import json
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import typer
 
@@ -23,13 +24,14 @@ def bench(
     options: Options,
 ) -> None:
     """Measure the speed of a prompt and of decoding. Without --tokens, the ids are random."""
-    from ..api import load, measure
+    from ..api import measure
+    from ..api.loading import open_runtime
     from ..host.sizes import format_size
     from .inputs import read_tokens
 
     ids = read_tokens(tokens) if tokens else None
-    with load(model, **options, cache_profile=False) as engine:
-        report = measure.bench(engine, ids, prompt, warm, decode)
+    with closing(open_runtime(model, **options, cache_profile=False)) as runtime:
+        report = measure.bench(runtime, ids, prompt, warm, decode)
     if as_json:
         print(json.dumps(report))
         return
@@ -59,8 +61,8 @@ def score(
     """Measure a text's perplexity, and save or compare its logits."""
     import numpy as np
 
-    from ..api import load, measure
-    from ..host import replacing
+    from ..api import measure
+    from ..api.loading import open_runtime
     from .inputs import read_logits, read_text, read_tokens
 
     if text and not tokens:
@@ -70,14 +72,26 @@ def score(
     else:
         raise EskerError("There is nothing to score, or two things. Give --text or --tokens.")
     saved = read_logits(against) if against else None
-    with load(model, **options, cache_profile=False) as engine:
-        report, kept = measure.score(engine, source, last, saved, keep=logits is not None)
-    if logits and kept is not None:
-        with replacing(logits) as partial, partial.open("wb") as file:
-            np.save(file, kept)
+    with ExitStack() as stack:
+        out = _open_logits(logits, stack) if logits else None  # a bad path should not cost a run
+        with closing(open_runtime(model, **options, cache_profile=False)) as runtime:
+            report, kept = measure.score(runtime, source, last, saved, keep=out is not None)
+        if out and kept is not None:
+            np.save(out, kept)
     if as_json:
         print(json.dumps(report))
         return
     for name in ("tokens", "perplexity", "kl_divergence"):
         if report[name] is not None:
             print(f"{name.replace('_', ' '):14}{report[name]:.6g}")
+
+
+def _open_logits(path: Path, stack: ExitStack) -> BinaryIO:
+    from ..host import replacing
+
+    try:
+        if path.exists() and not (path.is_file() and path.suffix == ".npy"):
+            raise EskerError(f"{path} exists, and is no .npy file. Give --logits another name.")
+        return stack.enter_context(stack.enter_context(replacing(path)).open("wb"))
+    except OSError as error:
+        raise EskerError(f"{path}: {error.strerror}. Give --logits a writable place.") from error

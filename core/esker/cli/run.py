@@ -2,12 +2,13 @@
 
 import json
 import sys
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..errors import EskerError
+from ..errors import DeviceError, EskerError, ModelFileError
 from .options import Json, Model, Options
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def run(
     Sampling(**sampling)  # a mistake should show before the model loads
     if raw and system is not None:
         raise EskerError("--raw uses no template, so it has no place for --system. Drop one.")
-    if prompt is None and not sys.stdin.isatty():
+    if prompt is None and not (sys.stdin and sys.stdin.isatty()):
         prompt = _read_piped_input()
     if prompt is not None and not prompt.strip():
         raise EskerError("The prompt is empty. Give one with -p.")
@@ -48,35 +49,45 @@ def run(
     with load(model, **options) as engine:
 
         def answer(text: str) -> None:
-            messages.append({"role": "user", "content": text})
+            asked = [*messages, {"role": "user", "content": text}]
             if raw:
                 reply = engine.complete(text, max_tokens=max_tokens, stream=True, **sampling)
             else:
-                reply = engine.chat(messages, max_tokens=max_tokens, stream=True, **sampling)
+                reply = engine.chat(asked, max_tokens=max_tokens, stream=True, **sampling)
             (_print_json if as_json else _print_stream)(engine, reply)
-            messages.append({"role": "assistant", "content": reply.text})
+            messages[:] = [*asked, {"role": "assistant", "content": reply.text}]
 
-        if prompt is not None:
+        if prompt is None:
+            _chat(answer)
+        else:
             answer(prompt)
-            return
-        print("Type a message. Ctrl-D ends the chat.", file=sys.stderr)
-        while (line := _ask()) is not None:
-            if line.strip():
-                answer(line)
 
 
 def _read_piped_input() -> str:
-    from .inputs import decode_text
+    from ..host.text import decode_text
 
-    return decode_text(sys.stdin.buffer.read(), "The input")
+    return decode_text(sys.stdin.buffer.read(), "The input") if sys.stdin else ""
 
 
-def _ask() -> str | None:
-    try:
-        return input("> ")
-    except EOFError:
-        print()
-        return None
+def _chat(answer: Callable[[str], None]) -> None:
+    """A message that is refused or interrupted is forgotten, and the conversation goes on."""
+    print("Type a message. Ctrl-C stops a reply, and Ctrl-D ends the chat.", file=sys.stderr)
+    while line := _ask():
+        try:
+            if line.strip():
+                answer(line.rstrip("\n"))
+        except KeyboardInterrupt:
+            print(file=sys.stderr)
+        except (DeviceError, ModelFileError):
+            raise
+        except EskerError as error:
+            print(f"esker: {error}", file=sys.stderr)
+    print(file=sys.stderr)
+
+
+def _ask() -> str:
+    print("> ", end="", file=sys.stderr, flush=True)
+    return str(sys.stdin.readline())
 
 
 def _print_stream(engine: "Engine", reply: "Reply") -> None:

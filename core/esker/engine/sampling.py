@@ -6,6 +6,8 @@ import struct
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,13 @@ from ..tensor.ops import ADJUSTMENT, MAX_ADJUSTMENTS
 from .messages import Draw
 
 _GREEDY_BELOW = 1e-5
+
+
+def check_number(name: str, value: Any, low: float, high: float, *, whole: bool) -> None:
+    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not (is_number and low <= value <= high):
+        span = f" from {low}" * math.isfinite(low) + f" to {high}" * math.isfinite(high)
+        raise EskerError(f"{name} is {value!r}. Give a {'whole ' * whole}number{span}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,10 +58,7 @@ class Sampling:
             value = getattr(self, name)
             if name == "seed" and value is None:
                 continue
-            whole = name in ("top_k", "penalty_window", "seed")
-            if not isinstance(value, int if whole else int | float) or not low <= value <= high:
-                kind = "a whole number" if whole else "a number"
-                raise EskerError(f"{name} is {value!r}. Give {kind} from {low} to {high}.")
+            check_number(name, value, low, high, whole=name in ("top_k", "penalty_window", "seed"))
 
     def draw(self, seed: int, history: Sequence[int]) -> Draw:
         """The draw for the token after `history`. Its randomness is that of seed and position."""

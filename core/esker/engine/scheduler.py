@@ -4,12 +4,14 @@ import itertools
 import secrets
 import time
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..errors import EskerError
+from ..errors import DeviceError, EskerError
 from ..experts import ExpertCounts
+from ..state.layout import SavedSequence
 from ..tensor import WINDOW_ROWS
 from .messages import Batch, Span
 from .pipeline import Pipeline
@@ -37,8 +39,10 @@ class Job:
     seed: int = field(init=False)
     sequence: int = -1
     processed: int = 0
+    parked: SavedSequence | None = None
+    """Its state, while older jobs have its pages."""
     finish_reason: FinishReason | None = None
-    error: BaseException | None = None
+    error: Exception | None = None
     prefill_seconds: float = 0.0
     decode_seconds: float = 0.0
     experts: ExpertCounts = field(default_factory=ExpertCounts)
@@ -56,11 +60,6 @@ class Job:
     def reading(self) -> bool:
         return self.processed < self.prompt_length
 
-    @property
-    def room(self) -> int:
-        """The positions that it may come to fill. The last token is never fed back."""
-        return self.prompt_length + self.max_tokens - 1
-
 
 def not_a_number(position: int) -> EskerError:
     return EskerError(
@@ -72,7 +71,7 @@ def not_a_number(position: int) -> EskerError:
 class Scheduler:
     """Each round decodes every running job in one window, then reads one chunk of one prompt.
 
-    A job starts when all that it may need is free, so none is ever stopped for lack of pages.
+    When jobs together outgrow the context, the youngest is parked in RAM until there is room.
     """
 
     def __init__(self, pipeline: Pipeline, context: int, parallel: int) -> None:
@@ -103,6 +102,7 @@ class Scheduler:
 
     def run_round(self) -> None:
         self._drop_cancelled()
+        self._park()
         self._admit()
         if decoding := [job for job in self._running if not job.reading]:
             self._run(decoding)
@@ -112,16 +112,43 @@ class Scheduler:
     def _drop_cancelled(self) -> None:
         for job in [job for job in self._waiting if job.cancelled]:
             self._waiting.remove(job)
-            job.finish_reason = "cancelled"
+            job.finish_reason, job.parked = "cancelled", None
         for job in [job for job in self._running if job.cancelled]:
             self._end(job, "cancelled")
 
+    def _fit(self, jobs: Sequence[Job]) -> bool:
+        return sum(len(job.tokens) for job in jobs) <= self._context
+
+    def _park(self) -> None:
+        while not self._fit(self._running):
+            job = self._running[-1]
+            job.parked = self._pipeline.save(job.sequence) if job.processed else None
+            self._pipeline.release(job.sequence)
+            self._waiting.appendleft(self._running.pop())
+
     def _admit(self) -> None:
         while self._waiting and len(self._running) < self._parallel:
-            if sum(job.room for job in [*self._running, self._waiting[0]]) > self._context:
+            if not self._fit([*self._running, self._waiting[0]]):
                 return
-            self._running.append(self._waiting.popleft())
-            self._running[-1].sequence = self.new_sequence()
+            job = self._waiting.popleft()
+            job.sequence = self.new_sequence()
+            self._running.append(job)
+            if job.parked:
+                with self._failing([job]):
+                    self._pipeline.load(job.sequence, job.parked)
+                job.parked = None
+
+    @contextmanager
+    def _failing(self, jobs: Sequence[Job]) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            # The other jobs' threads were not interrupted themselves.
+            interrupted = DeviceError("A step was interrupted half way. Load the model again.")
+            for job in jobs:
+                job.error = error if isinstance(error, Exception) else interrupted
+                self._end(job, "error")
+            raise
 
     def _span(self, job: Job) -> Span:
         # Chunks end on fixed positions, so that a prompt's result never depends on the traffic.
@@ -133,13 +160,8 @@ class Scheduler:
     def _run(self, jobs: Sequence[Job]) -> None:
         started, counts, reading = time.perf_counter(), self._pipeline.counts(), jobs[0].reading
         spans = tuple(map(self._span, jobs))
-        try:
+        with self._failing(jobs):
             sampled = iter(self._pipeline.step(Batch(spans)).tokens)
-        except BaseException as error:
-            for job in jobs:
-                job.error = error
-                self._end(job, "error")
-            raise
         for job, span in zip(jobs, spans, strict=True):
             job.processed = span.end
             if span.draws:

@@ -1,10 +1,11 @@
 """The logits of a given text."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..host.system import interrupts_deferred
 from .messages import Batch, Draw, Span
 from .pipeline import Pipeline
 from .scheduler import not_a_number
@@ -14,9 +15,14 @@ _MOST_LOGITS = 512
 
 
 def logit_blocks(
-    pipeline: Pipeline, sequence: int, tokens: list[int], last: int, chunk: int | None
-) -> Iterator[NDArray[np.float32]]:
-    """Those of the last `last` positions, in order."""
+    pipeline: Pipeline,
+    sequence: int,
+    tokens: list[int],
+    last: int,
+    chunk: int | None,
+    take: Callable[[NDArray[np.float32]], None],
+) -> None:
+    """Hands `take` those of the last `last` positions, in order."""
     first = max(0, len(tokens) - last)
     chunk = min(chunk or pipeline.chunk, pipeline.chunk)
     start = 0
@@ -25,11 +31,12 @@ def logit_blocks(
             end = min(len(tokens), (start // chunk + 1) * chunk, max(start, first) + _MOST_LOGITS)
             draws = (Draw(),) * (end - max(start, first))
             span = Span(sequence, start, tokens[start:end], draws)
-            result = pipeline.step(Batch((span,), keep_logits=True))
+            with interrupts_deferred():
+                result = pipeline.step(Batch((span,), keep_logits=True))
             if -1 in result.tokens:
                 raise not_a_number(end - len(draws) + result.tokens.index(-1))
             if result.logits is not None:
-                yield result.logits
+                take(result.logits)
             start = end
     finally:
         pipeline.release(sequence)

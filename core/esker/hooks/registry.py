@@ -26,14 +26,31 @@ def manager() -> pluggy.PluginManager:
     for entry in entry_points(group="esker"):
         try:
             plugins.register(entry.load(), entry.name)
-        except Exception as error:  # one broken package must not take the others with it
-            log.warning("The plugin %s did not load (%s). Reinstall it.", entry.name, error)
+        except (Exception, SystemExit) as error:  # it must not take the others with it
+            _warn_once(f"The plugin {entry.name} did not load ({error!r}). Reinstall it.")
     return plugins
 
 
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
+
+
 def _by_name(hook: str) -> dict[str, Any]:
-    entries = [entry for group in getattr(manager().hook, hook)() for entry in group]
-    return {entry.name: entry for entry in sorted(entries, key=lambda entry: entry.name)}
+    found: dict[str, Any] = {}
+    for each in getattr(manager().hook, hook).get_hookimpls():
+        try:
+            entries = {str(entry.name): entry for entry in each.function() or ()}
+        except Exception as error:
+            _warn_once(f"The plugin {each.plugin_name} is broken ({error!r}). Reinstall it.")
+            continue
+        for name in entries.keys() & found.keys():
+            _warn_once(
+                f"The plugin {each.plugin_name} offers a second {name!r}, which is ignored."
+                " Remove one of the two."
+            )
+        found = entries | found
+    return dict(sorted(found.items()))
 
 
 def backends() -> "dict[str, Backend]":
@@ -53,8 +70,10 @@ def find_backend(name: str) -> "Backend":
 def find_architecture(file: "ModelFile") -> "Architecture":
     known: dict[str, Architecture] = _by_name("esker_architectures")
     if file.architecture not in known:
+        from ..formats.model_file import quoted
+
         raise ModelFileError(
-            f"{file.path}: the architecture {file.architecture!r} is unknown."
+            f"{file.path}: the architecture {quoted(file.architecture)} is unknown."
             f" Use a model of {', '.join(known)}, or install a plugin for this one."
         )
     return known[file.architecture]

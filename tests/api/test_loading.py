@@ -1,0 +1,134 @@
+import logging
+from types import SimpleNamespace
+
+import pytest
+
+from esker.api.devices import describe_devices
+from esker.device import API_VERSION, Backend, DeviceOptions
+from esker.errors import DeviceError
+from esker.experts import store
+from esker.hooks import registry
+from esker.host import storage_root
+from esker.placement import plan
+from esker_conformance.tiny import some_tokens
+from tests.api.rig import GIB, card_backend, open_engine, plugin
+from tests.formats.samples import one_line_error
+
+CACHED = {"backend": "card", "expert_cache": "30%"}
+
+
+@pytest.fixture(autouse=True)
+def _plenty_of_ram(monkeypatch):
+    monkeypatch.setattr(plan, "available_memory", lambda: 16 * GIB)
+    registry._warn_once.cache_clear()
+
+
+def answer(**options):
+    with open_engine(**options) as engine:
+        return engine.complete(some_tokens(1, 70), max_tokens=12, seed=1)
+
+
+def warnings(caplog):
+    return [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+def test_a_card_with_a_cache_answers_as_the_cpu_does(caplog):
+    with card_backend():
+        reply = answer(**CACHED)
+    assert reply.tokens == answer().tokens
+    assert reply.experts.hit and reply.experts.copied
+    assert len(list((storage_root() / "profiles").iterdir())) == 1
+    assert warnings(caplog) == []
+
+
+def test_a_driver_that_refuses_to_pin_more_runs_and_says_why(caplog, monkeypatch):
+    monkeypatch.setattr(store, "PIN_AT_ONCE", 600_000)
+    with card_backend(pin_limit=1_000_000):
+        assert answer(**CACHED).tokens == answer().tokens
+    [warning] = warnings(caplog)
+    assert "The driver pinned only" in warning
+
+
+def test_too_little_ram_to_pin_runs_and_says_why(caplog):
+    with card_backend():
+        assert answer(**CACHED, ram="200KiB").tokens == answer().tokens
+    [warning] = warnings(caplog)
+    assert "RAM allows pinning only 200KiB" in warning
+
+
+def test_an_unwritable_home_costs_only_what_would_be_kept(caplog, monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("ESKER_HOME", str(tmp_path / "file" / "home"))
+    with card_backend() as opened:
+        assert answer(**CACHED).tokens == answer().tokens
+    assert opened.card.allocated == 0
+    assert warnings(caplog) and all("ESKER_HOME" in line for line in warnings(caplog))
+
+
+def test_a_budget_may_come_with_the_device():
+    with card_backend() as opened:
+        with open_engine(backend="auto", device="card:0=5MiB"):
+            assert 4 << 20 < opened.card.allocated <= 5 << 20
+        with one_line_error("1MiB on card:0 is too little"):
+            open_engine(backend="auto", device="card=1MiB")
+        with one_line_error("1MiB on card:0 is too little"):
+            open_engine(backend="auto", device="card=5MiB", vram="1MiB")
+        assert opened.card.allocated == opened.card.pinned == 0
+
+
+def raising(error):
+    def fail(*_):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    ("backend", "reason"),
+    [
+        (Backend("odd", API_VERSION, raising(OSError("no libodd")), None, 99), "no libodd"),
+        (Backend("odd", API_VERSION, lambda: 1, raising(KeyError("oops")), 99), "oops"),
+        (Backend("odd", API_VERSION, lambda: 1, raising(DeviceError("Busy.")), 99), "Busy"),
+        (Backend("odd", API_VERSION, lambda: 0, None, 99), "finds no device"),
+        (Backend("odd", API_VERSION + 1, None, None, 99), "Update"),
+    ],
+)
+def test_a_broken_backend_harms_nothing_else(backend, reason, caplog, monkeypatch):
+    only = {"odd": backend, "cpu": registry.backends()["cpu"]}
+    monkeypatch.setattr("esker.api.devices.backends", lambda: only)
+    with plugin(esker_backends=lambda: [backend]):
+        with open_engine(backend="auto") as engine:
+            assert engine.backend == "cpu"
+        assert reason in warnings(caplog)[0]
+        with one_line_error(reason):
+            open_engine(backend="odd")
+        odd, cpu = describe_devices(DeviceOptions(1))
+    assert (odd["available"], cpu["available"]) == (False, True)
+    assert reason in odd["reason"]
+
+
+@pytest.mark.parametrize("hook", ["esker_backends", "esker_architectures", "esker_cache_policies"])
+def test_a_broken_hook_harms_nothing_else(hook, caplog):
+    for broken in (lambda: 1 / 0, lambda: 5, lambda: ["no entry"]):
+        caplog.clear()
+        with plugin(**{hook: broken}):
+            assert registry.find_cache_policy("frequency")
+            assert len(answer().tokens) == len(answer().tokens) == 12
+        [warning] = warnings(caplog)
+        assert "The plugin stranger is broken" in warning
+
+
+def test_a_plugin_cannot_silently_take_a_name(caplog):
+    with plugin(esker_backends=lambda: [Backend("cpu", API_VERSION, None, None)]):
+        assert len(answer().tokens) == 12
+    assert "a second 'cpu'" in warnings(caplog)[0]
+
+
+@pytest.mark.parametrize("error", [ImportError("gone"), SystemExit("gone")])
+def test_a_plugin_that_does_not_import_harms_nothing_else(error, caplog, monkeypatch):
+    entries = [SimpleNamespace(name="bad", load=raising(error))]
+    entries += registry.entry_points(group="esker")
+    monkeypatch.setattr(registry, "entry_points", lambda group: entries)
+    assert registry.manager.__wrapped__().has_plugin("cpu")
+    [warning] = warnings(caplog)
+    assert "The plugin bad did not load" in warning and "gone" in warning
