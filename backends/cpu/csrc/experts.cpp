@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "input_rows.h"
-#include "product.h"
+#include "slabs.h"
 #include "weight_types.h"
 
 namespace esker {
@@ -111,35 +111,31 @@ class Experts {
     return batches;
   }
 
-  void multiply_x(Batch batch, Part part, Slab slab, SlabSums* sums) const {
-    Input inputs[kBatchInputs];
-    for (int i = 0; i < batch.count; ++i) inputs[i] = x_[routes_[batch.first + i] / op_.top_k];
-    multiply(matrix(batch.expert, part), slab, inputs, batch.count, sums);
-  }
+  Input x_of(Batch batch, int i) const { return x_[routes_[batch.first + i] / op_.top_k]; }
 
   void gate_or_up(Batch batch, Part part, const Slabs& slabs, int slab) const {
-    SlabSums sums[kBatchInputs];
-    multiply_x(batch, part, slabs[slab], sums);
-    float* out = (part == kGate ? gates_ : ups_) + int64_t{batch.first} * inner_width_;
-    slabs.scatter(slabs[slab], sums, batch.count, 1, [&](int i) { return out + i * inner_width_; });
+    auto input = [&](int i) { return x_of(batch, i); };
+    auto out = [&](int64_t i) {
+      return (part == kGate ? gates_ : ups_) + (batch.first + i) * inner_width_;
+    };
+    slabs.multiply_into(matrix(batch.expert, part), slab, batch.count, input, 1, out);
   }
 
-  // A slab of consecutive rows is one block of `inner_`, so its floats never leave L1.
+  // A slab of consecutive rows is one block of `inner_`, so its floats never leave the cache.
   void gate_and_up(Batch batch, const Slabs& slabs, int slab) const {
+    Input inputs[kBatchInputs];
     SlabSums gates[kBatchInputs], ups[kBatchInputs];
-    multiply_x(batch, kGate, slabs[slab], gates);
-    multiply_x(batch, kUp, slabs[slab], ups);
+    for (int i = 0; i < batch.count; ++i) inputs[i] = x_of(batch, i);
+    multiply(matrix(batch.expert, kGate), slabs[slab], inputs, batch.count, gates);
+    multiply(matrix(batch.expert, kUp), slabs[slab], inputs, batch.count, ups);
     for (int i = 0; i < batch.count; ++i) apply_gates(gates[i].rows, ups[i].rows, kSlabRows);
     for (int i = 0; i < batch.count; ++i) inner_.set_block(batch.first + i, slab, gates[i].rows);
   }
 
   void down(Batch batch, const Slabs& slabs, int slab) const {
-    Input inputs[kBatchInputs];
-    SlabSums sums[kBatchInputs];
-    for (int i = 0; i < batch.count; ++i) inputs[i] = inner_[batch.first + i];
-    multiply(matrix(batch.expert, kDown), slabs[slab], inputs, batch.count, sums);
-    slabs.scatter(slabs[slab], sums, batch.count, 1,
-                  [&](int i) { return op_.out + int64_t{routes_[batch.first + i]} * op_.hidden; });
+    auto input = [&](int i) { return inner_[batch.first + i]; };
+    auto out = [&](int i) { return op_.out + int64_t{routes_[batch.first + i]} * op_.hidden; };
+    slabs.multiply_into(matrix(batch.expert, kDown), slab, batch.count, input, 1, out);
   }
 
   const esker_expert_rows& op_;

@@ -1,6 +1,6 @@
 // The ops on dense weights: MatMul and Embed.
 #include "input_rows.h"
-#include "product.h"
+#include "slabs.h"
 #include "weight_types.h"
 
 namespace esker {
@@ -54,16 +54,11 @@ void run(const esker_matmul& op, const Launch& launch) {
     int which = 0, index = task % slab_count;
     while (index >= slabs_of(which).count()) index -= slabs_of(which++).count();
     const esker_matrix& weights = op.weights[which];
-    Slabs slabs = slabs_of(which);
     int64_t first = task / slab_count * kBatchInputs;
     int count = std::min<int>(kBatchInputs, launch.rows - first);
-
-    Input inputs[kBatchInputs];
-    SlabSums sums[kBatchInputs];
-    for (int i = 0; i < count; ++i) inputs[i] = x[first + i];
-    multiply(weights, slabs[index], inputs, count, sums);
-    slabs.scatter(slabs[index], sums, count, op.scale,
-                  [&](int i) { return op.outs[which] + (first + i) * weights.rows; });
+    auto input = [&](int i) { return x[first + i]; };
+    auto out = [&](int i) { return op.outs[which] + (first + i) * weights.rows; };
+    slabs_of(which).multiply_into(weights, index, count, input, op.scale, out);
   });
 }
 

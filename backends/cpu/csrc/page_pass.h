@@ -1,6 +1,6 @@
 // Attention of some queries over one page of one KV head, with a running softmax.
 #pragma once
-#include "product.h"
+#include "slabs.h"
 #include "tile.h"
 #include "weight_types.h"
 

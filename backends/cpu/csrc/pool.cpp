@@ -151,6 +151,8 @@ void Pool::run(int count, const void* task, Call call) {
   team.finishing.wait(kCallerPatience, [&] { return team.unfinished == 0; });
 }
 
+bool Pool::has_caller() const { return !std::unique_lock(team_->turn, std::try_to_lock); }
+
 Pool::Turn::Turn(Pool& pool) : pool_(pool) { pool_.team_->turn.lock(); }
 
 Pool::Turn::~Turn() { pool_.team_->turn.unlock(); }

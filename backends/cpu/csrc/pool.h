@@ -17,6 +17,8 @@ class Pool {
     run(count, &task, [](const void* erased, int i) { (*static_cast<const Task*>(erased))(i); });
   }
 
+  bool has_caller() const;
+
   // Callers on different threads take turns.
   class Turn {
    public:

@@ -62,7 +62,10 @@ esker_cpu* esker_cpu_open(int32_t threads) {
   }
 }
 
-void esker_cpu_close(esker_cpu* cpu) { delete cpu; }
+void esker_cpu_close(esker_cpu* cpu) {
+  // A dispatcher that stalled on a page fault may still be inside. Its pool is left to it.
+  if (!cpu->pool.has_caller()) delete cpu;
+}
 
 int32_t esker_cpu_row_multiple(int32_t id) {
   int32_t multiple = 0;
