@@ -10,6 +10,9 @@ namespace {
 
 enum Road { kHit, kCopied, kCpu, kDisk };
 
+// A card reads its own memory about this many times as fast as its link.
+constexpr double kCardToLink = 30;
+
 double cpu_seconds(const esker_layer& layer, int rows) {
   return layer.cpu_seconds + (rows - 1) * layer.cpu_extra_row_seconds;
 }
@@ -76,10 +79,11 @@ void Splitter::collect_misses(const esker_layer& layer, const int32_t* ids, int 
 
 // Both roads run at once, so the best split is the one whose slower road ends first.
 int Splitter::best_pull_count(const esker_layer& layer) const {
+  const double on_card = layer.job.top_k / kCardToLink;  // in pulls: it runs them all afterwards
   int best = 0;
   double best_seconds = std::numeric_limits<double>::infinity(), on_cpu = 0;
   for (int pulls = static_cast<int>(misses_.size()); pulls > 0; --pulls) {
-    const double seconds = std::max(pulls * layer.pull_seconds, on_cpu);
+    const double seconds = std::max((pulls + on_card) * layer.pull_seconds, on_cpu);
     if (pullable(misses_[pulls - 1].expert) && seconds < best_seconds) {
       best = pulls;
       best_seconds = seconds;
