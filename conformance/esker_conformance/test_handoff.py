@@ -12,6 +12,7 @@ from esker.device import ExpertWorker, ReferenceDevice
 from esker.engine.messages import Batch, Span
 from esker.errors import DeviceError
 from esker.experts import dispatcher
+from esker.experts.costs import MissCosts
 from esker.experts.native import job_shape, library, pointer
 from esker.tensor import ops
 
@@ -89,6 +90,21 @@ def test_a_model_agrees_while_its_cache_churns(card, cpu, handoff, pinned):
     assert min(decoded.hit, decoded.copied, decoded.cpu) > 0
     for part in (slice(0, 100), slice(100, 130), slice(130, 150)):
         assert_agree(np.concatenate(logits)[part], reference_logits("transformer")[part])
+
+
+@every_handoff
+def test_the_cache_adapts_over_a_slow_link(card, cpu, rng, handoff):
+    slow = MissCosts(pull=1.0, cpu=1e-4)
+    with expert_stage(card, cpu, expert_cache=0.3, handoff=handoff, costs=slow) as stage:
+        for x in rng.standard_normal((3, 1, WIDTH), np.float32):  # each stays for a while
+            first, roads = through(stage, x), None
+            for _ in range(200):
+                before = stage.counts()
+                assert row_errors(through(stage, x), first).max() <= ops.ExpertRows.tolerance
+                if (roads := stage.counts() - before).hit == TOP_K:
+                    break
+            assert roads.hit == TOP_K
+        assert stage.counts().copied == 0 < stage.counts().cpu
 
 
 class HinderedCpu:

@@ -119,7 +119,12 @@ MODELS = {"transformer": transformer, "hybrid": hybrid}
 
 
 def open_stage(
-    model: nn.Model, device: Device, cpu: Device, layers: range | None = None, **wishes: Any
+    model: nn.Model,
+    device: Device,
+    cpu: Device,
+    layers: range | None = None,
+    costs: MissCosts = EVEN_COSTS,
+    **wishes: Any,
 ) -> Stage:
     wanted = replace(Wishes(context=640, chunk=128, parallel=4), **wishes)
     try:
@@ -127,7 +132,7 @@ def open_stage(
     except UnavailableError as error:
         pytest.skip(f"unsupported: {error}")
     policy = find_cache_policy("frequency").create
-    return Stage(plan, device, Host(cpu, 2, policy, costs=EVEN_COSTS))
+    return Stage(plan, device, Host(cpu, 2, policy, costs=costs))
 
 
 @contextmanager

@@ -6,7 +6,6 @@ import pytest
 from esker.api.devices import describe_devices
 from esker.device import API_VERSION, Backend, DeviceOptions
 from esker.errors import DeviceError
-from esker.experts import store
 from esker.hooks import registry
 from esker.host import storage_root
 from esker.placement import plan
@@ -41,10 +40,14 @@ def test_a_card_with_a_cache_answers_as_the_cpu_does(caplog):
     assert warnings(caplog) == []
 
 
-def test_a_driver_that_refuses_to_pin_more_runs_and_says_why(caplog, monkeypatch):
-    monkeypatch.setattr(store, "PIN_AT_ONCE", 600_000)
-    with card_backend(pin_limit=1_000_000):
+@pytest.mark.parametrize("limit", [700_000, 1_100_000, 1_250_000])
+def test_a_driver_that_refuses_to_pin_more_runs_and_says_why(caplog, limit):
+    """The experts take 1,191,936 bytes, and the mailbox must find room too."""
+    with card_backend(pin_limit=limit) as opened:
         assert answer(**CACHED).tokens == answer().tokens
+        caplog.clear()
+        with open_engine(**CACHED):
+            assert limit - 40_000 < opened.card.pinned <= limit
     [warning] = warnings(caplog)
     assert "The driver pinned only" in warning
 

@@ -10,13 +10,13 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..device import Event, Queue
+from ..device import Event, Executable, Queue
 from ..device.session import Session
 from ..experts import ExpertCounts
 from ..experts.cache import ExpertCache
 from ..experts.dispatcher import Dispatcher
 from ..tensor import EXPERTS, ExpertBank, Program
-from ..tensor.ops import ExpertRows
+from ..tensor.ops import ExpertRows, Op
 from .buffers import Buffers
 
 
@@ -48,10 +48,10 @@ class ResidentPass:
 
 
 class _DispatchedPass:
-    def __init__(self, cache: ExpertCache, dispatcher: Dispatcher, copies_per_step: int) -> None:
-        self._cache, self._dispatcher, self._copies_per_step = cache, dispatcher, copies_per_step
+    def __init__(self, cache: ExpertCache, dispatcher: Dispatcher) -> None:
+        self._cache, self._dispatcher = cache, dispatcher
         self._last_routes: NDArray[np.int32] | None = None
-        self._live = 0
+        self._live = self._last_pulled = 0
         self.counts = ExpertCounts()
 
     def _begin(self, live: int) -> None:
@@ -62,19 +62,18 @@ class _DispatchedPass:
     def finish(self, done: Event) -> None:
         if self._last_routes is not None:  # the policy works while the device does
             self._cache.policy.observe(_by_row(self._last_routes, self._cache.store.banks))
-            self._cache.rank(self._copies_per_step)
+            self._cache.rank(self._last_pulled)
         self._dispatcher.finish(done)
         self._last_routes = self._dispatcher.mailbox.routes[:, : self._live].copy()
-        self.counts = self._dispatcher.counts
+        before, self.counts = self.counts, self._dispatcher.counts
+        self._last_pulled = self.counts.copied - before.copied
 
 
 class DoorbellPass(_DispatchedPass):
     """One launch, whose kernels talk to the dispatcher."""
 
-    def __init__(
-        self, buffers: Buffers, cache: ExpertCache, dispatcher: Dispatcher, copies_per_step: int
-    ) -> None:
-        super().__init__(cache, dispatcher, copies_per_step)
+    def __init__(self, buffers: Buffers, cache: ExpertCache, dispatcher: Dispatcher) -> None:
+        super().__init__(cache, dispatcher)
         self._executable = buffers.compile(buffers.program)
 
     def start(self, live: int, rows: int, outputs: int) -> None:
@@ -86,17 +85,11 @@ class SegmentedPass(_DispatchedPass):
     """Cut around each expert op, with the host carrying the mail."""
 
     def __init__(
-        self,
-        session: Session,
-        buffers: Buffers,
-        cache: ExpertCache,
-        dispatcher: Dispatcher,
-        copies_per_step: int,
+        self, session: Session, buffers: Buffers, cache: ExpertCache, dispatcher: Dispatcher
     ) -> None:
-        super().__init__(cache, dispatcher, copies_per_step)
+        super().__init__(cache, dispatcher)
         self._session, self._bindings = session, buffers.bindings
-        pieces = buffers.program.cut(lambda *pair: any(isinstance(op, ExpertRows) for op in pair))
-        self._pieces = [(piece.ops[0], buffers.compile(piece)) for piece in pieces]
+        self._pieces = _around_experts(buffers, buffers.program)
 
     def start(self, live: int, rows: int, outputs: int) -> None:
         self._begin(live)
@@ -138,8 +131,7 @@ class StreamedPass:
         self._session, self._bindings = session, buffers.bindings
         self._cache, self._staging = cache, staging
         self._banks = banks = cache.store.banks
-        pieces = program.cut(lambda *pair: any(isinstance(op, ExpertRows) for op in pair))
-        self._pieces = [(piece.ops[0], buffers.compile(piece)) for piece in pieces]
+        self._pieces = _around_experts(buffers, program)
         self._table = session.pinned(np.uint64, *cache.table.shape)
         self._routes = session.pinned(np.int32, len(banks), program.rows, banks[0].top_k)
         self._live = 0
@@ -181,6 +173,12 @@ class StreamedPass:
         for expert in experts:
             self._cache.store.upload(expert, int(self._table[expert, 0]), Queue.COPY)
         return self._session.device.record(Queue.COPY)
+
+
+def _around_experts(buffers: Buffers, program: Program) -> list[tuple[Op, Executable]]:
+    """Pieces with their first op. Each expert op is a piece of its own."""
+    pieces = program.cut(lambda *pair: any(isinstance(op, ExpertRows) for op in pair))
+    return [(piece.ops[0], buffers.compile(piece)) for piece in pieces]
 
 
 def _by_row(routes: NDArray[np.int32], banks: Sequence[ExpertBank]) -> NDArray[np.int32]:

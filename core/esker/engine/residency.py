@@ -1,6 +1,6 @@
 """Puts a stage's weights and experts where its plan says, and makes the passes that suit that."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,8 @@ from ..experts.costs import ALWAYS_PULL, NEVER_PULL, MissCosts, stored_costs
 from ..experts.dispatcher import Dispatcher
 from ..experts.policy import load_profile, save_profile
 from ..experts.store import ExpertStore
+from ..placement.footprint import staging_bytes
 from ..placement.plan import Handoff, StagePlan
-from ..placement.planner import staging_bytes
 from ..tensor import ExpertBank, Program, aligned
 from .buffers import Buffers
 from .passes import DoorbellPass, Pass, ResidentPass, SegmentedPass, StreamedPass
@@ -66,7 +66,7 @@ class ResidentExperts:
         self.addresses: dict[str, int] = {}
         if not plan.window.banks:
             return
-        store = ExpertStore(session, plan.window.banks, pinned_bytes=0)
+        store = ExpertStore(session, plan.window.banks)
         table = store.table
         if not session.device.info.is_host:
             records = slabs.address + np.cumsum(store.record_bytes) - store.record_bytes
@@ -80,6 +80,9 @@ class ResidentExperts:
 
     def prompt_pass(self, buffers: Buffers, body: Program) -> Pass:
         return ResidentPass(self._session, buffers, body)
+
+    def populate(self) -> None:
+        pass
 
     def refill(self) -> None:
         pass
@@ -106,23 +109,30 @@ class CachedExperts:
         worker = host.cpu.expert_worker()
         if not worker:
             raise UnavailableError(f"{host.cpu.info.label} takes no experts. Reinstall esker.")
-        store = ExpertStore(session, plan.window.banks, plan.pinned_expert_bytes)
+        store = ExpertStore(session, plan.window.banks)
         policy = host.policy(len(store.table))
         if host.profile:
             load_profile(policy, host.profile)
         self.cache = ExpertCache(session, store, slabs, plan.slots, table_address, policy)
+        self._pulls_pageable = plan.reproducible and plan.handoff is Handoff.SEGMENTS
+        self._dispatcher = Dispatcher(session, self.cache, worker, self._pulls_pageable)
+        self.addresses = self._dispatcher.mailbox.addresses
 
-        costs = [self._costs(bank) for bank in store.banks]
-        # A slot that is being filled cannot take a miss, and `reproducible` has none to spare.
-        self._copies = 0 if plan.reproducible else _copies_per_step(costs, self.cache)
-        pulls_pageable = plan.reproducible and plan.handoff is Handoff.SEGMENTS
-        if plan.reproducible and not pulls_pageable and not store.records.all():
+    def populate(self) -> None:
+        """Comes last in loading, since experts may use up all that the driver will pin."""
+        plan, store = self._plan, self.cache.store
+        store.pin(plan.pinned_expert_bytes)
+        if plan.reproducible and not self._pulls_pageable and not store.records.all():
             raise UnavailableError(
                 "--reproducible needs every expert pinned, which the driver refused."
                 " Add --handoff segments."
             )
-        self._dispatcher = Dispatcher(session, self.cache, worker, costs, pulls_pageable)
-        self.addresses = self._dispatcher.mailbox.addresses
+        costs = [self._costs(bank) for bank in store.banks]
+        self._dispatcher.set_costs(costs)
+        if not plan.reproducible:  # it has no slot to spare for a copy under way
+            affordable = _COPY_SECONDS_PER_STEP / min(cost.pull for cost in costs)
+            self.cache.copies_per_step = int(np.clip(affordable, 1, _MOST_COPIES_PER_STEP))
+        self.cache.fill()
 
     def _costs(self, bank: ExpertBank) -> MissCosts:
         slots = self.cache.slot_addresses[self._plan.slots.sizes == bank.record_bytes]
@@ -137,8 +147,8 @@ class CachedExperts:
 
     def window_pass(self, buffers: Buffers) -> Pass:
         if self._plan.handoff is Handoff.DOORBELLS:
-            return DoorbellPass(buffers, self.cache, self._dispatcher, self._copies)
-        return SegmentedPass(self._session, buffers, self.cache, self._dispatcher, self._copies)
+            return DoorbellPass(buffers, self.cache, self._dispatcher)
+        return SegmentedPass(self._session, buffers, self.cache, self._dispatcher)
 
     def prompt_pass(self, buffers: Buffers, body: Program) -> Pass:
         end, each = buffers.address + self._plan.prompt_bytes, staging_bytes(body)
@@ -155,9 +165,3 @@ class CachedExperts:
         if self._host.profile:
             save_profile(self.cache.policy, self._host.profile)
         return self._dispatcher.close()
-
-
-def _copies_per_step(costs: Sequence[MissCosts], cache: ExpertCache) -> int:
-    """For each pool. They share the link with the step's own pulls."""
-    seconds = max(cost.pull for cost in costs) * len(cache.pool_sizes)
-    return int(np.clip(_COPY_SECONDS_PER_STEP / seconds, 1, _MOST_COPIES_PER_STEP))

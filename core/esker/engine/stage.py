@@ -88,8 +88,8 @@ class Stage:
             body, *head = plan.prompt.cut(lambda _, op: isinstance(op, SelectRows))
             body_pass = self._experts.prompt_pass(buffers, body)
             self._prompt = _Prompt(buffers, body_pass, buffers.compile(head[0]) if head else None)
-        self.settle()
-        self._experts.refill()
+        self._return_prompt_memory()
+        self._experts.populate()
 
     def chunk(self) -> int:
         return self.plan.chunk
@@ -133,9 +133,8 @@ class Stage:
     def settle(self) -> None:
         """No prompt is waiting: the cache gets back what prompts borrowed."""
         if self._prompt_lease and self._experts and not self._failure:
-            self.slabs.release(self._prompt_lease)
-            self._prompt_lease = None
             with self._using_device():
+                self._return_prompt_memory()
                 self._experts.refill()
 
     def fork(self, source: int, target: int) -> None:
@@ -188,6 +187,11 @@ class Stage:
             ceiling = len(self.slabs.leased) - self.plan.state_slabs
             self._prompt_lease = self.slabs.lease(self.plan.prompt_bytes, below=ceiling)
         return self._prompt_lease.address
+
+    def _return_prompt_memory(self) -> None:
+        if self._prompt_lease:
+            self.slabs.release(self._prompt_lease)
+            self._prompt_lease = None
 
     def _run_window(self, batch: Batch, slots: Sequence[int]) -> Result:
         buffers, rows = self._buffers, self._bucket(batch.rows)

@@ -59,6 +59,8 @@ class ExpertCache:
         """Slots that the dispatcher may take, pool after pool, the least missed first."""
         self.victim_ends = np.zeros(len(self._pools), np.int32)
 
+        self.copies_per_step = 0
+
         self._available = np.ones(len(self.owners), bool)  # neither leased away nor being filled
         self._ranked = [pool.slots for pool in self._pools]
         self._ordered: list[_Copies] = []
@@ -71,13 +73,20 @@ class ExpertCache:
     def resident(self) -> NDArray[np.bool_]:
         return self.table[:, 0].astype(np.bool_)
 
-    def rank(self, budget: int) -> None:
-        """Orders the victims, and up to `budget` copies per pool. Safe while a step runs."""
+    def rank(self, pulled: int) -> None:
+        """Orders the victims and the background copies. Safe while a step runs.
+
+        `pulled` is how many misses the last step kept. Where those already renew the cache,
+        copies would only crowd the link.
+        """
         scores = self.policy.scores
         owners = self.owners.copy()
         worth = np.where(owners == EMPTY, -1, scores[owners])
         self._ranked = [pool.slots[np.argsort(worth[pool.slots])] for pool in self._pools]
         self._ordered = []
+        budget = -((pulled - self.copies_per_step) // len(self._pools))
+        if budget <= 0:
+            return
         wanted = ~self.resident & (self.store.records != 0)
         for pool, ranked in zip(self._pools, self._ranked, strict=True):
             experts, slots = self._pair(pool.experts[wanted[pool.experts]], ranked, budget)
@@ -92,7 +101,7 @@ class ExpertCache:
             absent = pool.experts[~self.resident[pool.experts]]
             self._start(_Copies(*self._pair(absent, empty, len(empty))))
             self._land(wait=True)
-        self.rank(0)
+        self.rank(pulled=self.copies_per_step)
 
     def begin_step(self) -> None:
         """Lands finished copies, starts the ordered ones, and tells the device and dispatcher."""

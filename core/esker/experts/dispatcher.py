@@ -41,15 +41,9 @@ class Mailbox:
 
 class Dispatcher:
     def __init__(
-        self,
-        session: Session,
-        cache: ExpertCache,
-        worker: ExpertWorker,
-        costs: Sequence[MissCosts],
-        pulls_pageable: bool,
+        self, session: Session, cache: ExpertCache, worker: ExpertWorker, pulls_pageable: bool
     ) -> None:
-        """`costs` has an entry per bank."""
-        self._session, self._cache = session, cache
+        self._session, self._cache = session, cache  # the native side points into the cache
         self._ffi, self._lib = library()
         store = cache.store
         self.mailbox = Mailbox(session, store.banks)
@@ -62,11 +56,8 @@ class Dispatcher:
                 "pool": cache.pool_sizes.index(bank.record_bytes),
                 "offsets": bank.offsets,
                 "bytes": [part.nbytes // bank.count for part in bank.parts],
-                "pull_seconds": cost.pull,
-                "cpu_seconds": cost.cpu,
-                "cpu_extra_row_seconds": cost.cpu_extra_row,
             }
-            for bank, cost in zip(store.banks, costs, strict=True)
+            for bank in store.banks
         ]
         self._layers = self._ffi.new("esker_layer[]", layers)
         arrays: dict[str, NDArray[Any]] = {
@@ -99,6 +90,12 @@ class Dispatcher:
     @property
     def counts(self) -> ExpertCounts:
         return ExpertCounts(*self._counts.tolist())
+
+    def set_costs(self, costs: Sequence[MissCosts]) -> None:
+        """One for each bank. Between steps."""
+        for layer, cost in zip(self._layers, costs, strict=True):
+            layer.pull_seconds, layer.cpu_seconds = cost.pull, cost.cpu
+            layer.cpu_extra_row_seconds = cost.cpu_extra_row
 
     def begin(self, rows: int) -> None:
         """From here to `finish`, nothing may allocate, free, pin or load on the card."""

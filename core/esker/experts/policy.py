@@ -1,5 +1,6 @@
 """The interface of a cache policy, and its profile on disk."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..host.storage import read_versioned, write_versioned
+
+log = logging.getLogger(__name__)
 
 PROFILE_VERSION = 1
 
@@ -46,4 +49,7 @@ def load_profile(policy: CachePolicy, path: Path) -> None:
 
 def save_profile(policy: CachePolicy, path: Path) -> None:
     scores = policy.scores.astype(float).round(4).tolist()
-    write_versioned(path, PROFILE_VERSION, {"scores": scores})
+    try:
+        write_versioned(path, PROFILE_VERSION, {"scores": scores})
+    except OSError as error:
+        log.warning("The expert profile was not saved (%s). The next start will be colder.", error)

@@ -22,7 +22,7 @@ _READERS = 8
 
 
 class ExpertStore:
-    def __init__(self, session: Session, banks: Sequence[ExpertBank], pinned_bytes: int) -> None:
+    def __init__(self, session: Session, banks: Sequence[ExpertBank]) -> None:
         self._session = session
         self.banks = banks
         self.bank_of = np.repeat(np.arange(len(banks)), [bank.count for bank in banks])
@@ -32,7 +32,6 @@ class ExpertStore:
         """[expert, 3]: the host addresses of its matrices."""
         self.records = np.zeros(len(self.table), np.uint64)
         """The address of its pinned record, or 0."""
-        self._pin(pinned_bytes)
 
     def upload(self, expert: int, address: int, queue: Queue) -> None:
         """Copies the expert to a record on the device."""
@@ -44,24 +43,27 @@ class ExpertStore:
         for part, offset in zip(bank.parts, bank.offsets, strict=True):
             device.upload(address + offset, part.data[expert - bank.first], queue)
 
-    def _pin(self, budget: int) -> None:
+    def pin(self, budget: int) -> None:
+        """Moves experts into pinned RAM, up to `budget` bytes or as far as the driver allows."""
         ends = np.cumsum(self.record_bytes)
         starts = ends - self.record_bytes
-        first, wanted = 0, int(np.searchsorted(ends, budget, "right"))
+        first, wanted, at_once = 0, int(np.searchsorted(ends, budget, "right")), PIN_AT_ONCE
         with ThreadPoolExecutor(_READERS) as readers:
             while first < wanted:
-                fitting = int(np.searchsorted(ends, starts[first] + PIN_AT_ONCE, "right"))
-                last = min(wanted, max(first + 1, fitting))
-                try:
-                    nbytes = int(ends[last - 1] - starts[first])
-                    block = self._session.pinned(np.uint8, nbytes, zeroed=False)
-                except MemoryBudgetError:
+                last = min(wanted, int(np.searchsorted(ends, starts[first] + at_once, "right")))
+                if last == first:
                     log.warning(
                         "The driver pinned only %s of experts. The rest run on the CPU and load"
                         " more slowly; raise the limit on locked memory to pin them.",
                         format_size(int(starts[first])),
                     )
                     return
+                nbytes = int(ends[last - 1] - starts[first])
+                try:
+                    block = self._session.pinned(np.uint8, nbytes, zeroed=False)
+                except MemoryBudgetError:
+                    at_once = nbytes // 2
+                    continue
                 records = np.split(block, starts[first + 1 : last] - starts[first])
                 list(readers.map(self._move, range(first, last), records))
                 first = last

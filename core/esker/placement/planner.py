@@ -13,7 +13,6 @@ from ..tensor import PAGE_TOKENS, WINDOW_ROWS, Program, aligned
 from ..tensor.doorbell import with_doorbells
 from ..tensor.fused import fuse
 from .footprint import Footprint, Sizer
-from .footprint import staging_bytes as staging_bytes
 from .plan import Handoff, Machine, StagePlan, Wishes
 
 VRAM_RESERVE = 512 << 20
