@@ -126,9 +126,13 @@ class HinderedCpu:
         return self._worker
 
 
-@every_handoff
-def test_a_stalled_cpu_ends_in_an_error(card, cpu, rng, handoff, monkeypatch):
-    monkeypatch.setattr(dispatcher, "CPU_PATIENCE", 0.5)
+@pytest.mark.parametrize(
+    ("handoff", "gives_up"), [("doorbells", "host"), ("segments", "host"), ("doorbells", "card")]
+)
+def test_a_stalled_cpu_ends_in_an_error(card, cpu, rng, handoff, gives_up, monkeypatch):
+    monkeypatch.setattr(dispatcher, "CPU_PATIENCE", 0.5 if gives_up == "host" else 4.0)
+    if gives_up == "card":
+        monkeypatch.setattr(card, "info", replace(card.info, watchdog=True))
     released, returned = threading.Event(), threading.Event()
     stalled = HinderedCpu(cpu, lambda job: released.wait(60) and returned.set())
     x = rng.standard_normal((1, WIDTH), np.float32)
@@ -137,6 +141,7 @@ def test_a_stalled_cpu_ends_in_an_error(card, cpu, rng, handoff, monkeypatch):
             started = time.monotonic()
             with pytest.raises(DeviceError, match=r"The CPU did not deliver .* layer 1"):
                 through(stage, x)
+            assert gives_up == "host" or time.monotonic() - started < 3.5
             with pytest.raises(DeviceError, match="An earlier step failed"):
                 through(stage, x)
         assert time.monotonic() - started < 20, "closing must not wait for the pool either"

@@ -38,7 +38,7 @@ class SimtDevice(Device):
         """Something that queues them on MAIN. With `graph`, it will be called again and again."""
 
     def supports(self, op: ops.Op) -> bool:
-        return can_lower(op) and (not isinstance(op, doorbell.DoorbellOp) or self._spin_rounds > 0)
+        return can_lower(op) and (not isinstance(op, doorbell.DoorbellOp) or self._polling_rate > 0)
 
     def workspace(self, program: Program) -> int:
         outputs = min(program.rows, WINDOW_ROWS)
@@ -62,15 +62,13 @@ class SimtDevice(Device):
 
     def _target(self, program: Program) -> Target:
         waits = any(isinstance(op, doorbell.DoorbellOp) for op in program.ops)
-        spin_rounds = self._spin_rounds if waits else 0
-        return Target(self.lanes, self.info.watchdog, self.overrides, spin_rounds)
+        seconds = _SPIN_SECONDS_UNDER_WATCHDOG if self.info.watchdog else _SPIN_SECONDS
+        rounds = min(int(seconds * self._polling_rate), probe.MOST_ROUNDS) if waits else 0
+        return Target(self.lanes, self.info.watchdog, self.overrides, rounds)
 
     @cached_property
-    def _spin_rounds(self) -> int:
-        if not self.info.maps_pinned:
-            return 0
-        seconds = _SPIN_SECONDS_UNDER_WATCHDOG if self.info.watchdog else _SPIN_SECONDS
-        return min(int(seconds * probe.rounds_per_second(self)), probe.MOST_ROUNDS)
+    def _polling_rate(self) -> float:
+        return probe.rounds_per_second(self) if self.info.maps_pinned else 0.0
 
 
 class _Executable:

@@ -25,6 +25,8 @@ from esker_simt import (
     source_hash,
 )
 
+from .discovery import takes_ptx
+
 _OWN_KERNELS = Path(__file__).with_name("kernels")
 _CARD_OVERHEAD = 256 << 20  # OpenCL cannot tell what the driver takes
 _EXEC_INFO_SVM_PTRS = 0x11B6
@@ -65,8 +67,9 @@ class OpenClDevice(SimtDevice):
         on_cpu = bool(device.type & cl.device_type.CPU)
         settings = dict(options.settings)
         lanes = settings.pop("lanes", "16" if on_cpu else "32")
-        if settings or lanes not in ("16", "32", "64"):
-            raise UnavailableError("opencl has one setting: lanes=16, 32 or 64.")
+        possible = ("32",) if takes_ptx(device) else ("16", "32", "64")
+        if settings or lanes not in possible:
+            raise UnavailableError(f"opencl has one setting here: lanes={' or '.join(possible)}.")
         self.lanes = int(lanes)
         self._device = device
         with _reported():
@@ -155,6 +158,7 @@ class OpenClDevice(SimtDevice):
 
     def _program(self, source: Source) -> Any:
         flags = ["-cl-std=CL3.0", f"-DWARP={self.lanes}", *source.flags]
+        flags.append(f"-DINLINE_PTX={takes_ptx(self._device):d}")
 
         def build() -> bytes:
             includes = [f'-I "{folder}"' for folder in (KERNELS, _OWN_KERNELS)]

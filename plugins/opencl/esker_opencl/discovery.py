@@ -14,6 +14,10 @@ from esker.errors import UnavailableError
 _NEEDED = ("cl_khr_subgroup_shuffle", "cl_intel_required_subgroup_size")
 
 
+def takes_ptx(device: Any) -> bool:
+    return "cl_nv_device_attribute_query" in device.extensions
+
+
 @contextmanager
 def _packaged_driver_offered() -> Iterator[None]:
     """Intel's wheel registers its driver under a wrong path, so the loader gets a list of ours."""
@@ -52,7 +56,8 @@ def usable_devices() -> list[Any]:
     usable = [
         device
         for device in found
-        if all(name in device.extensions for name in _NEEDED) and device.svm_capabilities
+        if device.svm_capabilities
+        and (takes_ptx(device) or all(name in device.extensions for name in _NEEDED))
     ]
     if not usable:
         raise UnavailableError(

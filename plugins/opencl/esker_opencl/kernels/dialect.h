@@ -12,10 +12,9 @@ typedef long i64;
 #define LOCAL __local
 #define DEV static inline __attribute__((always_inline))
 #define ALIGNED(bytes) __attribute__((aligned(bytes)))
-#define KERNEL(name, threads, ...)                              \
-  __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) \
-  __attribute__((intel_reqd_sub_group_size(WARP))) void         \
-  JOIN(esker_, name)(__VA_ARGS__)
+#define KERNEL(name, threads, ...)                                                    \
+  __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) WARP_SIZED void JOIN( \
+      esker_, name)(__VA_ARGS__)
 #define SHARED(type, name, count) __local type name[count] ALIGNED(16)
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL PRAGMA(unroll)
@@ -27,13 +26,24 @@ typedef long i64;
 
 #define SYNC() barrier(CLK_LOCAL_MEM_FENCE)
 #define SYNC_GLOBAL() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
-#define SHUFFLE_XOR(value, mask) sub_group_shuffle_xor(value, (uint)(mask))
 #define LOCAL_INCREMENT(counter) atomic_inc(counter)
 #if defined(__opencl_c_atomic_scope_all_devices) && defined(__opencl_c_atomic_order_seq_cst)
 #define SYSTEM_FENCE() \
   atomic_work_item_fence(CLK_GLOBAL_MEM_FENCE, memory_order_seq_cst, memory_scope_all_devices)
 #else
 #define SYSTEM_FENCE() mem_fence(CLK_GLOBAL_MEM_FENCE)
+#endif
+
+// NVIDIA's driver has no sub-groups, but its warps are there all the same.
+#if INLINE_PTX
+#define WARP_SIZED
+DEV float SHUFFLE_XOR(float value, int mask) {
+  asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(value) : "r"(mask));
+  return value;
+}
+#else
+#define WARP_SIZED __attribute__((intel_reqd_sub_group_size(WARP)))
+#define SHUFFLE_XOR(value, mask) sub_group_shuffle_xor(value, (uint)(mask))
 #endif
 
 #define FMA fma
