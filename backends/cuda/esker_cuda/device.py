@@ -85,7 +85,7 @@ class CudaDevice(SimtDevice):
             compiler = compiler_version(self._architecture)
             self._meter = MemoryMeter(runtime.deviceGetPCIBusId(index))
             runtime.setDevice(index)
-            # No kernel has a stack, and the default reserves a kilobyte for every thread that fits.
+            # The default reserves a kilobyte for every thread that fits. It grows to what we need.
             runtime.deviceSetLimit(runtime.cudaLimitStackSize, 0)
             self._streams = {
                 queue: runtime.streamCreateWithFlags(runtime.streamNonBlocking) for queue in Queue
