@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from itertools import pairwise, takewhile
 from pathlib import Path
 
@@ -15,6 +16,7 @@ OLDEST_CUDA12_DRIVER = 525
 OLDEST_CUDA13_DRIVER = 580
 OLDEST_CUDA13_CARD = (7, 5)  # Turing
 OPENCL_VENDORS = Path("/etc/OpenCL/vendors")
+AMD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 
 
 def named_backends(arguments: list[str], variables: Mapping[str, str]) -> set[str]:
@@ -36,7 +38,7 @@ def nvidia_smi() -> str | None:
 
 def machine_state() -> list[str]:
     """Changes with the cards or their drivers. Asking nvidia-smi would take too long each time."""
-    state = [str(path) for path in OPENCL_VENDORS.glob("*.icd")]
+    state = [str(path) for path in OPENCL_VENDORS.glob("*.icd")] + amd_cards()
     for path in Path("/proc/driver/nvidia").glob("gpus/*/information"):
         state += [line for line in path.read_text().splitlines() if line.startswith("Model")]
     state += [path.read_text() for path in Path("/proc/driver/nvidia").glob("version")]
@@ -69,6 +71,15 @@ def cuda_group() -> str | None:
     return "cuda13" if oldest >= OLDEST_CUDA13_CARD and driver >= OLDEST_CUDA13_DRIVER else "cuda12"
 
 
+def amd_cards() -> list[str]:
+    """A line for each that the amdgpu driver offers for computing. Processors have version 0."""
+    cards = []
+    for path in AMD_NODES.glob("*/properties"):
+        with suppress(OSError):  # a container may not read the cards that it was not given
+            cards += re.findall(r"^gfx_target_version [1-9]\d*", path.read_text(), re.MULTILINE)
+    return cards
+
+
 def has_opencl_driver() -> bool:
     if os.environ.get("OCL_ICD_VENDORS") or os.environ.get("OCL_ICD_FILENAMES"):
         return True
@@ -85,9 +96,15 @@ def has_opencl_driver() -> bool:
     return False
 
 
+def worth_searching() -> dict[str, Callable[[], str | None]]:
+    """Leaves out what is known to be absent, since a pending search costs one more install."""
+    return {"cuda": cuda_group} | ({"hip": GROUP_WHEN_NAMED["hip"]} if amd_cards() else {})
+
+
 # For each backend that is a package of its own, its dependency group in pyproject.toml.
 GROUP_WHEN_NAMED: dict[str, Callable[[], str]] = {
     "cuda": lambda: cuda_group() or "cuda12",
+    "hip": lambda: "hip",
     "opencl": lambda: "opencl" if has_opencl_driver() else "opencl-cpu",
 }
-GROUP_WHEN_FOUND: dict[str, Callable[[], str | None]] = {"cuda": cuda_group}
+GROUP_WHEN_FOUND = worth_searching()

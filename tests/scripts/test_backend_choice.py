@@ -50,3 +50,15 @@ def test_an_opencl_entry_counts_only_if_its_library_loads(tmp_path, monkeypatch,
     monkeypatch.delenv("OCL_ICD_VENDORS", raising=False)
     monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
     assert backends.has_opencl_driver() == found
+
+
+@pytest.mark.parametrize(("versions", "group"), [([], None), ([0], None), ([0, 110000], "hip")])
+def test_an_amd_card_is_found_but_not_a_processor(tmp_path, monkeypatch, versions, group):
+    monkeypatch.setattr(backends, "AMD_NODES", tmp_path)
+    (tmp_path / "unreadable/properties").mkdir(parents=True)
+    before = backends.machine_state()
+    for node, version in enumerate(versions):
+        (tmp_path / str(node)).mkdir()
+        (tmp_path / f"{node}/properties").write_text(f"simd_id 1\ngfx_target_version {version}\n")
+    assert backends.worth_searching().get("hip", lambda: None)() == group
+    assert (backends.machine_state() != before) == bool(group)

@@ -58,7 +58,7 @@ def test_wheels_built_from_the_sdists(repository, home, tmp_path):
     run(*build, "--out-dir", tmp_path / "dist", cwd=repository)
     esker = install(tmp_path, *(tmp_path / "dist").glob("*.whl"))
     assert "Paris" in run(esker, *MAIN_JOB, cwd=tmp_path, ESKER_HOME=home)
-    assert backends(esker, cwd=tmp_path) >= {"cpu", "cuda", "opencl"}
+    assert backends(esker, cwd=tmp_path) >= {"cpu", "cuda", "hip", "opencl"}
 
 
 def test_git_url(repository, home, tmp_path):
