@@ -98,7 +98,7 @@ WORKLOADS = {
             PeerSetting(chunk=8192),
             PeerSetting(chunk=2048),
             PeerSetting(chunk=512),
-            PeerSetting(chunk=512, cpu_share=0.4),
+            *(PeerSetting(chunk=512, cpu_share=share) for share in (0.4, 0.6, 0.8)),
         ),
         sweep=Steps(prompt=8192, warm=32, decode=96),
     ),
