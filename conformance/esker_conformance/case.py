@@ -66,6 +66,7 @@ class Case:
             inputs = {tensor: values[row : row + 1] for tensor, values in self.inputs.items()}
             alone, _ = replace(self, rows=1, inputs=inputs).run(device)
             for one, whole in zip(alone, together, strict=True):
+                assert np.isfinite(one).all(), f"{self.op} left a value unwritten, or NaN"
                 assert one[0].tobytes() == whole[row].tobytes(), f"row {row} of {self.op}"
 
     def run(self, device: Device) -> tuple[list[Array], list[Array]]:

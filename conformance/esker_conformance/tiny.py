@@ -156,6 +156,7 @@ def span(sequence: int, tokens: list[int], start: int, end: int, tentative: int 
 def logits_of(pipeline: Pipeline, *spans: Span) -> NDArray[np.float32]:
     result = pipeline.step(Batch(spans, keep_logits=True))
     assert result.logits is not None
+    assert result.logits.std(1).min() > 0.1, "these are no model's logits"
     assert result.tokens == result.logits.argmax(1).tolist()
     return result.logits
 
