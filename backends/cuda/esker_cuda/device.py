@@ -76,9 +76,8 @@ class CudaDevice(SimtDevice):
     lanes = LANES
 
     def __init__(self, index: int, settings: Mapping[str, str]) -> None:
+        super().__init__()
         self.index = index
-        self._modules: dict[Source, int] = {}
-        self._functions: dict[tuple[Source, str], int] = {}
         try:
             properties = runtime.getDeviceProperties(index)
             self._architecture = 10 * properties["major"] + properties["minor"]
@@ -166,15 +165,12 @@ class CudaDevice(SimtDevice):
         runtime.streamWaitEvent(self._streams[queue], event.handle)
 
     @_on_card
-    def load(self, launch: Launch) -> int:
-        source, key = launch.source, (launch.source, launch.name)
-        if key not in self._functions:
-            if source not in self._modules:
-                cubin = build_cubin(source, self._architecture)
-                self._modules[source] = driver.moduleLoadData(cubin)
-            name = f"esker_{launch.name}"
-            self._functions[key] = driver.moduleGetFunction(self._modules[source], name)
-        return self._functions[key]
+    def load_module(self, source: Source) -> Any:
+        return driver.moduleLoadData(build_cubin(source, self._architecture))
+
+    @_on_card
+    def find_kernel(self, module: Any, symbol: str) -> Any:
+        return driver.moduleGetFunction(module, symbol)
 
     @_on_card
     def prepare(self, launches: Sequence[Launch], graph: bool) -> Callable[[], None]:
@@ -184,7 +180,7 @@ class CudaDevice(SimtDevice):
             values = [_argument(value) for value in launch.arguments]
             pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
             shape = *launch.blocks, 1, launch.threads, 1, 1
-            calls.append((self.load(launch), shape, pointers, values))
+            calls.append((self.kernel(launch), shape, pointers, values))
 
         def launch_each() -> None:
             for function, shape, pointers, _ in calls:

@@ -52,11 +52,10 @@ def _pointer_type(value: Address | int | float) -> str:
 
 class HipDevice(SimtDevice):
     def __init__(self, index: int) -> None:
+        super().__init__()
         self._index = index
         self._runtime = runtime = load_runtime()
         self._ffi, self._hip = runtime.ffi, runtime.hip
-        self._modules: dict[Source, tuple[Any, bytes]] = {}
-        self._functions: dict[tuple[Source, str], Any] = {}
         card = self._ffi.new("hipDeviceProp_tR0600*")
         try:
             self._call("hipGetDevicePropertiesR0600", card, index)
@@ -135,15 +134,12 @@ class HipDevice(SimtDevice):
         assert isinstance(event, _Event)
         self._call("hipStreamWaitEvent", self._streams[queue], event.handle, 0)
 
-    def load(self, launch: Launch) -> Any:
-        source, key = launch.source, (launch.source, launch.name)
-        if key not in self._functions:
-            if source not in self._modules:
-                code = self._compiler.build(source)  # kept, since HIP may go on pointing into it
-                self._modules[source] = self._get("hipModule_t", "hipModuleLoadData", code), code
-            module, name = self._modules[source][0], f"esker_{launch.name}".encode()
-            self._functions[key] = self._get("hipFunction_t", "hipModuleGetFunction", module, name)
-        return self._functions[key]
+    def load_module(self, source: Source) -> tuple[Any, bytes]:
+        code = self._compiler.build(source)  # kept, since HIP may go on pointing into it
+        return self._get("hipModule_t", "hipModuleLoadData", code), code
+
+    def find_kernel(self, module: tuple[Any, bytes], symbol: str) -> Any:
+        return self._get("hipFunction_t", "hipModuleGetFunction", module[0], symbol.encode())
 
     def prepare(self, launches: Sequence[Launch], graph: bool) -> Callable[[], None]:
         stream, calls = self._streams[Queue.MAIN], []
@@ -151,7 +147,9 @@ class HipDevice(SimtDevice):
             values = [self._ffi.new(_pointer_type(value), value) for value in launch.arguments]
             shape = *launch.blocks, 1, launch.threads, 1, 1
             pointers = self._ffi.new("void*[]", values)
-            calls.append(((self.load(launch), *shape, 0, stream, pointers, self._ffi.NULL), values))
+            calls.append(
+                ((self.kernel(launch), *shape, 0, stream, pointers, self._ffi.NULL), values)
+            )
 
         def launch_each() -> None:
             self._select()

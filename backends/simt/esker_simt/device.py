@@ -4,12 +4,13 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from types import MappingProxyType
+from typing import Any
 
 from esker.device import Device, Executable
 from esker.tensor import WINDOW_ROWS, Bindings, Program, doorbell, ops
 
 from . import probe
-from .launch import Launch, Override
+from .launch import Launch, Override, Source
 from .lowering import Target, can_lower, lower
 
 ROW_BUCKETS = (1, 2, 4, 8, 16, 32)
@@ -21,7 +22,7 @@ _GRAPHS_KEPT = 8
 
 
 class SimtDevice(Device):
-    """A vendor adds memory, copies and events, and the two methods here."""
+    """A vendor adds memory, copies and events, and the three abstract methods here."""
 
     lanes: int
     """Threads in a warp: 16, 32 or 64. Kernels are built with -DWARP set to it."""
@@ -29,13 +30,28 @@ class SimtDevice(Device):
     overrides: Mapping[str, Override] = MappingProxyType({})
     """By the stem of the kit's file: matmul, attention_prompt or attention_window."""
 
+    def __init__(self) -> None:
+        self._modules: dict[Source, Any] = {}
+        self._kernels: dict[tuple[Source, str], Any] = {}
+
     @abstractmethod
-    def load(self, launch: Launch) -> object:
-        """Builds and loads the launch's kernel, unless that has been done."""
+    def load_module(self, source: Source) -> Any:
+        """Builds the file and loads it. Called once for each."""
+
+    @abstractmethod
+    def find_kernel(self, module: Any, symbol: str) -> Any: ...
 
     @abstractmethod
     def prepare(self, launches: Sequence[Launch], graph: bool) -> Callable[[], None]:
         """Something that queues them on MAIN. With `graph`, it will be called again and again."""
+
+    def kernel(self, launch: Launch) -> Any:
+        source, key = launch.source, (launch.source, launch.name)
+        if key not in self._kernels:
+            if source not in self._modules:
+                self._modules[source] = self.load_module(source)
+            self._kernels[key] = self.find_kernel(self._modules[source], f"esker_{launch.name}")
+        return self._kernels[key]
 
     def supports(self, op: ops.Op) -> bool:
         return can_lower(op) and (not isinstance(op, doorbell.DoorbellOp) or self._polling_rate > 0)
@@ -52,7 +68,7 @@ class SimtDevice(Device):
 
         for rows in (1, 2):  # between them, these use every kernel
             for launch in launches(rows, rows):
-                self.load(launch)
+                self.kernel(launch)
 
         @lru_cache(2 if program.is_prompt else _GRAPHS_KEPT)
         def prepared(rows: int, outputs: int) -> Callable[[], None]:

@@ -64,6 +64,7 @@ def _argument(value: Address | int | float) -> Any:
 
 class OpenClDevice(SimtDevice):
     def __init__(self, device: Any, index: int, options: DeviceOptions) -> None:
+        super().__init__()
         on_cpu = bool(device.type & cl.device_type.CPU)
         settings = dict(options.settings)
         lanes = settings.pop("lanes", "16" if on_cpu else "32")
@@ -75,8 +76,6 @@ class OpenClDevice(SimtDevice):
         with _reported():
             self._context = cl.Context([device])
             self._queues = {queue: cl.CommandQueue(self._context) for queue in Queue}
-        self._programs: dict[Source, Any] = {}
-        self._kernels: dict[tuple[Source, str], Any] = {}
         self._allocations: set[int] = set()
         self._announced: set[int] = set()
         memory = min(device.global_mem_size, device.max_mem_alloc_size)
@@ -149,28 +148,25 @@ class OpenClDevice(SimtDevice):
         with _reported():
             cl.enqueue_barrier(self._queues[queue], wait_for=[event.marker])
 
-    def load(self, launch: Launch) -> Any:
-        key = launch.source, launch.name
-        if key not in self._kernels:
-            with _reported(), warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                self._kernels[key] = cl.Kernel(self._program(launch.source), f"esker_{launch.name}")
-        return self._kernels[key]
-
-    def _program(self, source: Source) -> Any:
+    def load_module(self, source: Source) -> Any:
         flags = ["-cl-std=CL3.0", f"-DWARP={self.lanes}", *source.flags]
         flags.append(f"-DINLINE_PTX={takes_ptx(self._device):d}")
+        built = None
 
         def build() -> bytes:
+            nonlocal built
             includes = [f'-I "{folder}"' for folder in (KERNELS, _OWN_KERNELS)]
             program: Any = cl.Program(self._context, source.path.read_text(encoding="utf-8"))
-            self._programs[source] = program.build(" ".join(flags + includes), cache_dir=False)
-            return bytes(program.binaries[0])
+            built = program.build(" ".join(flags + includes), cache_dir=False)
+            return bytes(built.binaries[0])
 
-        if source not in self._programs:
+        with _reported(), warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             binary = cached_binary((self.info.name, self.info.driver, source.file, flags), build)
-            if source not in self._programs:
-                self._programs[source] = cl.Program(self._context, [self._device], [binary]).build()
-        return self._programs[source]
+            return built or cl.Program(self._context, [self._device], [binary]).build()
+
+    def find_kernel(self, module: Any, symbol: str) -> Any:
+        with _reported():
+            return cl.Kernel(module, symbol)
 
     def _announce_memory(self, kernel: Any) -> None:
         """A driver must be told of memory that a kernel reaches other than by its arguments."""
@@ -184,7 +180,7 @@ class OpenClDevice(SimtDevice):
             self._announced.add(kernel.int_ptr)
 
     def prepare(self, launches: Sequence[Launch], graph: bool) -> Callable[[], None]:
-        steps = [(self.load(each), [*map(_argument, each.arguments)], each) for each in launches]
+        steps = [(self.kernel(each), [*map(_argument, each.arguments)], each) for each in launches]
         queue = self._queues[Queue.MAIN]
 
         def run() -> None:
