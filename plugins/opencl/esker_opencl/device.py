@@ -4,6 +4,7 @@ import ctypes
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -165,8 +166,13 @@ class OpenClDevice(SimtDevice):
             return built or cl.Program(self._context, [self._device], [binary]).build()
 
     def find_kernel(self, module: Any, symbol: str) -> Any:
-        with _reported():
-            return cl.Kernel(module, symbol)
+        @cache
+        def with_nulls(nulls: tuple[bool, ...]) -> Any:
+            """NVIDIA's driver refuses a kernel whose argument changes between pointer and null."""
+            with _reported():
+                return cl.Kernel(module, symbol)
+
+        return with_nulls
 
     def _announce_memory(self, kernel: Any) -> None:
         """A driver must be told of memory that a kernel reaches other than by its arguments."""
@@ -180,7 +186,11 @@ class OpenClDevice(SimtDevice):
             self._announced.add(kernel.int_ptr)
 
     def prepare(self, launches: Sequence[Launch], graph: bool) -> Callable[[], None]:
-        steps = [(self.kernel(each), [*map(_argument, each.arguments)], each) for each in launches]
+        steps = []
+        for launch in launches:
+            arguments = [_argument(value) for value in launch.arguments]
+            kernel = self.kernel(launch)(tuple(argument is None for argument in arguments))
+            steps.append((kernel, arguments, launch))
         queue = self._queues[Queue.MAIN]
 
         def run() -> None:
