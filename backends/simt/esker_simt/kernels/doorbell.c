@@ -113,11 +113,14 @@ KERNEL(receive, THREADS, GLOBAL const int* left, GLOBAL const Words* results, GL
   }
 }
 
-// Rings, and reports whether the host's answer arrived while it ran.
+// Rings, and reports whether the host's answer arrived while it ran. The other threads stay, as in
+// the real waits: a compiler for CPUs polls 80 times as fast without them.
 KERNEL(probe, THREADS, GLOBAL volatile int* signals, GLOBAL volatile int* control, int rounds) {
-  if (TID != 0) return;
   const Patience patience = {control, 0, rounds, 0};
-  signals[RUNG] = 1;
-  SYSTEM_FENCE();
-  signals[COMPUTED] = await_signal(signals + ORDERED, patience);
+  if (TID == 0) {
+    signals[RUNG] = 1;
+    SYSTEM_FENCE();
+    signals[COMPUTED] = await_signal(signals + ORDERED, patience);
+  }
+  SYNC_GLOBAL();
 }
