@@ -23,6 +23,7 @@ with BACKEND.open(0, DeviceOptions(2)) as device:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-user"
 )
