@@ -13,7 +13,7 @@ from ..device.slabs import SlabAllocator
 from ..errors import UnavailableError
 from ..experts import CachePolicy
 from ..experts.cache import ExpertCache
-from ..experts.costs import ALWAYS_PULL, NEVER_PULL, MissCosts, stored_costs
+from ..experts.costs import ALWAYS_PULL, NEVER_PULL, MissCosts, kind_of, stored_costs
 from ..experts.dispatcher import Dispatcher
 from ..experts.policy import load_profile, save_profile
 from ..experts.store import ExpertStore
@@ -127,12 +127,18 @@ class CachedExperts:
                 "--reproducible needs every expert pinned, which the driver refused."
                 " Add --handoff segments."
             )
-        costs = [self._costs(bank) for bank in store.banks]
+        costs = self._costs_by_bank()
         self._dispatcher.set_costs(costs)
         if not plan.reproducible:  # it has no slot to spare for a copy under way
             affordable = _COPY_SECONDS_PER_STEP / min(cost.pull for cost in costs)
             self.cache.copies_per_step = int(np.clip(affordable, 1, _MOST_COPIES_PER_STEP))
         self.cache.fill()
+
+    def _costs_by_bank(self) -> list[MissCosts]:
+        store = self.cache.store
+        kinds = [kind_of(store, bank) for bank in store.banks]
+        costs = {kind: self._costs(store.banks[kinds.index(kind)]) for kind in dict.fromkeys(kinds)}
+        return [costs[kind] for kind in kinds]
 
     def _costs(self, bank: ExpertBank) -> MissCosts:
         slots = self.cache.slot_addresses[self._plan.slots.sizes == bank.record_bytes]

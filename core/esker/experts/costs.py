@@ -38,12 +38,17 @@ ALWAYS_PULL = MissCosts(pull=0.0, cpu=math.inf)
 NEVER_PULL = MissCosts(pull=math.inf, cpu=0.0)
 
 
+def kind_of(store: ExpertStore, bank: ExpertBank) -> str:
+    """Banks of one shape cost alike, if both are pinned or neither is."""
+    return f"{job_shape(bank)}, {bool(store.records[bank.first])}"
+
+
 def stored_costs(
     session: Session, cpu: Device, threads: int, store: ExpertStore, bank: ExpertBank, slot: int
 ) -> MissCosts:
     """`slot` is the address of an empty slot for this bank's experts."""
     devices = [(each.name, each.driver) for each in (session.device.info, cpu.info)]
-    key = repr([devices, threads, job_shape(bank), bool(store.records[bank.first])])
+    key = f"[{devices}, {threads}, {kind_of(store, bank)}]"
     path = storage_root() / "timings" / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.json"
     match read_versioned(path, TIMINGS_VERSION):
         case {"pull": float(pull), "cpu": float(first), "cpu_extra_row": float(extra)}:
