@@ -7,7 +7,6 @@ from esker.tensor import (
     PAGES,
     STATES,
     Bindings,
-    Extent,
     Program,
     Table,
     Tensor,
@@ -73,7 +72,7 @@ def lower(program: Program, library: Any, bindings: Bindings | None) -> Any:
     records = [
         {
             "kind": getattr(library, f"ESKER_{kind.upper()}"),
-            "on_outputs": any(tensor.extent is Extent.OUTPUTS for tensor in op.outputs),
+            "on_outputs": op.per_output,
             kind: bound(fields),
         }
         for op in program.ops

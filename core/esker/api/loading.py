@@ -104,7 +104,7 @@ def _report(plan: StagePlan, device: Device) -> None:
     log.info("%s (%s): %s", plan.device, device.info.name, sizes)
     log.info("Context %d, chunk %d, hand-off %s", plan.context, plan.chunk, plan.handoff)
     if plan.handoff is not Handoff.NONE:
-        experts = sum(bank.count * bank.record_bytes for bank in plan.window.banks)
+        experts = plan.window.expert_bytes
         log.info("The cache holds up to %.0f%% of the experts", 100 * plan.slots.nbytes / experts)
         if plan.pinned_expert_bytes < experts:
             log.warning(

@@ -13,7 +13,7 @@ from ..engine.scheduler import Job
 from ..errors import EskerError
 from ..host.system import peak_memory
 from ..state.sequences import pages_for
-from ..tensor import PAGE_TOKENS, ops
+from ..tensor import PAGE_TOKENS
 from .runtime import Runtime
 
 _WARM_UP_TOKENS = 64
@@ -71,9 +71,8 @@ def bench(
 
 def _bytes_per_token(runtime: Runtime, position: int) -> dict[str, int]:
     program = runtime.plan.window
-    dense = program.only(lambda op: not isinstance(op, ops.Embed)).weights
     return {
-        "dense": sum(weight.nbytes for weight in dense),
+        "dense": sum(weight.nbytes for weight in program.computed_weights),
         "experts": sum(bank.top_k * bank.record_bytes for bank in program.banks),
         "kv": position * runtime.plan.state.page.nbytes // PAGE_TOKENS,
     }

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..errors import MemoryBudgetError
 from ..host import available_memory, map_zeros, view
-from ..tensor import Bindings, Extent, Program
+from ..tensor import Bindings, Program
 from ..tensor.ops import Op
 from ..tensor.reference import Frame, evaluate, has_reference
 from .interface import Buffer, Device, DeviceInfo, Event, Executable, Queue
@@ -63,7 +63,7 @@ class _Interpreter:
         frame = Frame(self.bindings, rows, outputs)
         with np.errstate(all="ignore"):  # dead rows may hold anything
             for op in self.program.ops:
-                if outputs or not any(t.extent is Extent.OUTPUTS for t in op.outputs):
+                if outputs or not op.per_output:
                     evaluate(op, frame)
 
 

@@ -15,7 +15,7 @@ from ..experts import ExpertCounts
 from ..placement.plan import Handoff, StagePlan
 from ..state.layout import SavedSequence
 from ..state.sequences import Sequences
-from ..tensor import EXPERTS, PAGES, STATES, WINDOW_ROWS, aligned
+from ..tensor import EXPERTS, PAGES, STATES, WINDOW_ROWS
 from ..tensor.ops import SelectRows
 from . import inputs
 from .buffers import Buffers
@@ -51,7 +51,6 @@ class Stage:
         plan, session = self.plan, self._session
         shared: dict[Any, int] = place_weights(session, plan)
         tables = session.allocate(plan.bytes["tables"])
-        expert_table_bytes = aligned(3 * 8 * sum(bank.count for bank in plan.window.banks))
         slab_count = plan.bytes["slabs"] // plan.slab_bytes
         self.slabs = SlabAllocator(
             session.allocate(plan.bytes["slabs"]), slab_count, plan.slab_bytes
@@ -62,7 +61,7 @@ class Stage:
             plan.state,
             plan.context,
             plan.sequences,
-            tables + expert_table_bytes,
+            tables + plan.window.expert_table_bytes,
         )
         if plan.handoff is Handoff.NONE:
             self._experts = ResidentExperts(session, plan, self.slabs, tables)

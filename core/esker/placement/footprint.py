@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from ..experts.slots import Pools, all_experts, lay_out_slots, one_layer, pool_bytes
 from ..state.layout import StateLayout
 from ..state.sequences import pages_for, table_bytes
-from ..tensor import WINDOW_ROWS, Program, Weight, aligned, ops
+from ..tensor import WINDOW_ROWS, Program, Weight, aligned
 from ..tensor.doorbell import with_doorbells
 from ..tensor.program import lay_out
 from .plan import Handoff, Machine, StagePlan, Wishes
@@ -51,7 +51,7 @@ class Sizer:
         self._machine, self._wishes, self._device = machine, wishes, machine.device
         self.slab_bytes = state.page.nbytes or _SLAB_WITHOUT_PAGES
         self.experts = all_experts(program.banks)
-        self.expert_bytes = pool_bytes(self.experts)
+        self.expert_bytes = program.expert_bytes
 
         wish = wishes.expert_cache
         if isinstance(wish, float):
@@ -89,7 +89,7 @@ class Sizer:
             "driver": device.overhead + round(pinned * device.pinning_overhead),
             "weights": sum(aligned(weight.nbytes) for weight in weights),
             "scratch": self._scratch(window),
-            "tables": aligned(3 * 8 * sum(self.experts.values())) + table_bytes(context),
+            "tables": program.expert_table_bytes + table_bytes(context),
         }
         if device.is_host and self._wishes.ram:
             nbytes["experts"] = self.expert_bytes  # with no budget, the page cache does its best
@@ -128,6 +128,6 @@ class Sizer:
         """A table that is only looked up stays in RAM, if it fits and the device reads it there."""
         if not self._device.maps_pinned or self._device.is_host:
             return ()
-        computed = self._program.only(lambda op: not isinstance(op, ops.Embed)).weights
+        computed = self._program.computed_weights
         tables = tuple(weight for weight in self._program.weights if weight not in computed)
         return tables if sum(weight.nbytes for weight in tables) <= room else ()

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .operands import ExpertBank, KVLayout, Tensor
+from .operands import ExpertBank, Extent, KVLayout, Tensor
 from .weight import Weight
 
 ACTIVATION_BLOCK = 32
@@ -38,6 +38,11 @@ class Op:
     @property
     def outputs(self) -> list[Tensor]:
         return list(self._operands(True))
+
+    @property
+    def per_output(self) -> bool:
+        """Whether it writes on the OUTPUTS extent, and so is left out of a launch with none."""
+        return any(tensor.extent is Extent.OUTPUTS for tensor in self.outputs)
 
     @property
     def constants(self) -> list[Weight]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from .operands import WINDOW_ROWS, ExpertBank, Extent, Tensor, aligned
-from .ops import ExpertRows, Op, SelectRows
+from .ops import Embed, ExpertRows, Op, SelectRows
 from .weight import Weight
 
 
@@ -34,8 +34,21 @@ class Program:
         return list(dict.fromkeys(weight for op in self.ops for weight in op.constants))
 
     @property
+    def computed_weights(self) -> list[Weight]:
+        """Those that are read whole, rather than only looked up."""
+        return self.only(lambda op: not isinstance(op, Embed)).weights
+
+    @property
     def banks(self) -> list[ExpertBank]:
         return list(dict.fromkeys(op.bank for op in self.ops if isinstance(op, ExpertRows)))
+
+    @property
+    def expert_bytes(self) -> int:
+        return sum(bank.count * bank.record_bytes for bank in self.banks)
+
+    @property
+    def expert_table_bytes(self) -> int:
+        return aligned(3 * 8 * sum(bank.count for bank in self.banks))
 
     def only(self, wanted: Callable[[Op], bool]) -> "Program":
         return replace(self, ops=tuple(filter(wanted, self.ops)))
@@ -52,7 +65,6 @@ class BufferLayout:
     """Offsets in one block of memory: the inputs, narrowest first, then all other tensors."""
 
     offsets: Mapping[Tensor, int]
-    input_bytes: int
     nbytes: int
 
 
@@ -83,7 +95,7 @@ def lay_out(program: Program) -> BufferLayout:
         offsets[tensor] = start
         live.append((start, start + size(tensor), last))
         end = max(end, start + size(tensor))
-    return BufferLayout(offsets, input_bytes, end)
+    return BufferLayout(offsets, end)
 
 
 def _lives(program: Program) -> dict[Tensor, tuple[int, int]]:

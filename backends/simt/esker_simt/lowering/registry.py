@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from esker.tensor import Extent, Program, ops
+from esker.tensor import Program, ops
 
 from ..launch import Launch
 from .builder import Builder, Operand, Target
@@ -35,7 +35,7 @@ def lower(
     """The launches, and the bytes of workspace that they use."""
     builder = Builder(program, target, locate, rows, outputs)
     for op in program.ops:
-        if outputs or not any(tensor.extent is Extent.OUTPUTS for tensor in op.outputs):
+        if outputs or not op.per_output:
             builder.begin_op()
             _LOWERINGS[type(op)][0](op, builder)
     return builder.launches, builder.workspace_bytes
