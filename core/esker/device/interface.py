@@ -136,6 +136,10 @@ class Device(ABC):
         """Puts a dense weight in its `nbytes` of device memory. A backend may repack it."""
         self.upload(address, weight.data)
 
+    def plainer_settings(self, program: Program) -> Mapping[str, str]:
+        """The settings that would switch off the overrides which this Program uses, if any."""
+        return {}
+
     def expert_worker(self) -> ExpertWorker | None:
         """How the dispatcher has this device compute the experts that a card lacks."""
         return None
