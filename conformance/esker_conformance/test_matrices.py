@@ -5,15 +5,24 @@ import pytest
 
 from esker.tensor import EXPERTS, ExpertBank, Tensor, ops
 
-from .case import Case
-from .weights import TYPES, random_weight
+from .case import Case, require
+from .weights import TYPES, extreme_weight, random_weight
 
-every_type = pytest.mark.parametrize("kind", TYPES)
+COMMON_TYPES = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K")
+
+
+def slow(*values):
+    """Left out of esker's own quick check, where a kernel takes seconds to compile."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+every_type = pytest.mark.parametrize("kind", [k if k in COMMON_TYPES else slow(k) for k in TYPES])
 
 
 def awkward_width(kind, long=False):
     """An odd number of blocks."""
-    short, longer = {1: (72, 1064), 32: (96, 1184), 256: (768, 1280)}[TYPES[kind].block_size]
+    widths = {1: (72, 1064), 32: (96, 1184), 64: (192, 1216), 256: (768, 1280)}
+    short, longer = widths[TYPES[kind].block_size]
     return longer if long else short
 
 
@@ -32,9 +41,9 @@ def matmul_case(rng, kinds, rows, width, heights, scale=1.0):
     return Case(op, rows, {x: activations(rng, rows, width)})
 
 
-def expert_case(rng, kinds, rows, present=1.0, count=7, top_k=3):
-    hidden = max(map(awkward_width, kinds[:2]))
-    width = 256 if TYPES[kinds[2]].block_size == 256 else 96
+def expert_case(rng, kinds, rows, present=1.0, count=7, top_k=3, hidden=0, width=0):
+    hidden = hidden or max(map(awkward_width, kinds[:2]))
+    width = width or {64: 192, 256: 256}.get(TYPES[kinds[2]].block_size, 96)
     shapes = [(width, hidden), (width, hidden), (hidden, width)]
     parts = [random_weight(rng, k, count, *shape) for k, shape in zip(kinds, shapes, strict=True)]
     x, ids = Tensor(hidden), Tensor(top_k, np.int32)
@@ -58,9 +67,30 @@ def test_embed(device, rng, kind):
 
 
 @every_type
+def test_weights_decode_bit_for_bit(device, rng, kind):
+    """With enough blocks to meet every entry of the largest codebook."""
+    weight = extreme_weight(rng, kind, 150, awkward_width(kind, long=True))
+    tokens = Tensor(1, np.int32)
+    op = ops.Embed(tokens, weight, 1.0, Tensor(weight.shape[1]))
+    require(device, op)
+    [decoded], _ = Case(op, 150, {tokens: np.arange(150)[:, None]}).run(device)
+    np.testing.assert_array_equal(decoded.view(np.uint32), weight.decode().view(np.uint32))
+
+
+@every_type
 @pytest.mark.parametrize(("rows", "long"), [(1, False), (1, True), (7, True), (71, False)])
 def test_matmul(device, rng, kind, rows, long):
     matmul_case(rng, [kind], rows, awkward_width(kind, long), [131], 1 / 6).check(device)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rows", [1, 4, 40])
+@pytest.mark.parametrize(
+    ("kind", "width"),
+    [("Q2_0", 320), ("Q2_0", 640), ("IQ4_NL", 160), ("Q5_0", 320), ("Q5_1", 640), ("BF16", 320)],
+)
+def test_matmul_of_short_rows(device, rng, kind, width, rows):
+    matmul_case(rng, [kind], rows, width, [75]).check(device)
 
 
 @pytest.mark.parametrize("rows", [1, 32, 33])
@@ -93,6 +123,21 @@ def test_experts(device, rng, kind, rows):
 @pytest.mark.parametrize("kinds", ["Q4_K Q5_K Q8_0", "Q4_K Q4_K F16", "F16 F16 Q6_K"])
 def test_experts_of_mixed_types(device, rng, kinds, rows):
     expert_case(rng, kinds.split(), rows).check(device)
+
+
+@pytest.mark.parametrize("rows", [3, slow(40)])
+@pytest.mark.parametrize(
+    "kinds",
+    [
+        "IQ2_S IQ2_S Q2_0",
+        slow("Q2_0 Q2_0 Q2_0"),
+        slow("IQ3_XXS IQ3_XXS IQ4_NL"),
+        slow("Q2_0 IQ3_S Q5_1"),
+        slow("IQ4_XS IQ1_M Q8_0"),
+    ],
+)
+def test_experts_of_published_sizes(device, rng, kinds, rows):
+    expert_case(rng, kinds.split(), rows, count=4, hidden=2560, width=640).check(device)
 
 
 @pytest.mark.parametrize("rows", [1, 32, 40])
