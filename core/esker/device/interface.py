@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Protocol, Self
+from typing import Any, Literal, Protocol, Self
 
 from numpy.typing import NDArray
 
@@ -12,6 +12,8 @@ from ..tensor import WINDOW_ROWS, Bindings, Program, Weight
 from ..tensor.ops import Op
 
 API_VERSION = 1
+
+_LAST_PLACE = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,40 @@ class DeviceInfo:
     """A window is padded with dead rows to the next of these."""
     prompt_rows: int = 512
     """The most rows worth giving it at once."""
+    fixed_shapes: bool = False
+    """It takes no row count but those of `row_buckets`, so prompts are read in windows."""
+    precision: Literal["float32", "float16", "bfloat16"] = "float32"
+    """What it computes in. With 16 bits it need not round activations to int8."""
+    kind: Literal["card", "integrated", "processor"] = "card"
+    """`--backend auto` prefers them in this order, and leaves a processor to the CPU backend."""
+    identity: str | None = None
+    """The same under every driver: its PCI address, like 0000:03:00.0, or failing that its UUID."""
 
     @property
     def label(self) -> str:
         return f"{self.backend}:{self.index}"
+
+    def takes(self, rows: int) -> bool:
+        return not self.fixed_shapes or rows in self.row_buckets
+
+    def tolerance(self, op: Op) -> float:
+        """How far it may stray from the op's reference, at the precision that it declares."""
+        if self.precision == "float32":
+            return op.tolerance
+        # An op's own tolerance allows for a few int8 codes that round the other way. A device
+        # that leaves that rounding out differs in all of them.
+        return 10 * op.tolerance + _LAST_PLACE[self.precision] ** 2
+
+
+@dataclass(frozen=True)
+class DeviceStatus:
+    """The whole device at this moment, other programs included. None is for what it cannot tell."""
+
+    load: float | None = None
+    """The share of the last moments in which it was busy, from 0 to 1."""
+    free_memory: int | None = None
+    problems: tuple[str, ...] | None = None
+    """What its health checks found, each with a remedy."""
 
 
 @dataclass(frozen=True)
@@ -132,8 +164,12 @@ class Device(ABC):
         """The bytes that the Program needs at WORKSPACE."""
         return 0
 
+    def weight_bytes(self, weight: Weight) -> int:
+        """The device memory that a dense weight takes once it is stored."""
+        return weight.nbytes
+
     def store_weight(self, address: int, weight: Weight) -> None:
-        """Puts a dense weight in its `nbytes` of device memory. A backend may repack it."""
+        """Puts a dense weight in its `weight_bytes` of device memory. A backend may repack it."""
         self.upload(address, weight.data)
 
     def plainer_settings(self, program: Program) -> Mapping[str, str]:
@@ -147,6 +183,9 @@ class Device(ABC):
     def memory_in_use(self) -> int | None:
         """The driver's own count of this process's device memory, if it keeps one."""
         return None
+
+    def status(self) -> DeviceStatus:
+        return DeviceStatus()
 
     def close(self) -> None:  # noqa: B027
         """Gives up what the device holds. Buffers must have been freed."""
@@ -167,6 +206,6 @@ class Backend:
     count: Callable[[], int]
     open: Callable[[int, DeviceOptions], Device]
     priority: int = 0
-    """`--backend auto` takes the highest that opens. The CPU has 0; below that means never."""
+    """`--backend auto` looks at those above 0, and takes the highest of one card's drivers."""
     variants: Callable[[], list[Mapping[str, str]]] = lambda: [{}]
     """The settings under which conformance runs, once for each."""
