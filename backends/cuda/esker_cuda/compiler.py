@@ -5,7 +5,7 @@ from pathlib import Path
 from cupy_backends.cuda.libs import nvrtc
 
 from esker.errors import DeviceError, UnavailableError
-from esker_simt import KERNELS, Source, cached_binary, source_hash
+from esker_simt import KERNELS, Source, cached_binary
 
 OWN_KERNELS = Path(__file__).with_name("kernels")
 LANES = 32
@@ -46,6 +46,4 @@ def build_cubin(source: Source, architecture: int) -> bytes:
         finally:
             nvrtc.destroyProgram(program)
 
-    return cached_binary(
-        (nvrtc.getVersion(), source_hash(OWN_KERNELS), source.path.name, flags), build
-    )
+    return cached_binary((nvrtc.getVersion(), source.digest(OWN_KERNELS), flags), build)

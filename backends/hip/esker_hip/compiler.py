@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from esker.errors import DeviceError
-from esker_simt import KERNELS, Source, cached_binary, source_hash
+from esker_simt import KERNELS, Source, cached_binary
 
 from .runtime import Runtime
 
@@ -30,7 +30,7 @@ class Compiler:
         wave = "-mwavefrontsize64" if self.lanes == 64 else "-mno-wavefrontsize64"
         flags = [f"--offload-arch={self.architecture}", wave, f"-DWARP={self.lanes}"]
         flags += ["-O3", "-std=c++17", "-ffp-contract=off", *source.flags]
-        key = "hip", self.version, source_hash(OWN_KERNELS), source.path.name, flags
+        key = "hip", self.version, source.digest(OWN_KERNELS), flags
         return cached_binary(key, lambda: self._compile(source, flags))
 
     def _compile(self, source: Source, flags: list[str]) -> bytes:

@@ -3,6 +3,7 @@
 from .binaries import cached_binary, source_hash
 from .device import ROW_BUCKETS, SimtDevice
 from .launch import KERNELS, Address, Launch, Override, Source, Tiling
+from .lowering import catalogue
 
 __all__ = [
     "KERNELS",
@@ -14,5 +15,6 @@ __all__ = [
     "Source",
     "Tiling",
     "cached_binary",
+    "catalogue",
     "source_hash",
 ]

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
@@ -11,7 +12,7 @@ from esker.tensor import WINDOW_ROWS, Bindings, Program, doorbell, ops
 
 from . import probe
 from .launch import Launch, Override, Source
-from .lowering import Target, can_lower, lower
+from .lowering import Target, can_lower, catalogue, lower
 
 ROW_BUCKETS = (1, 2, 4, 8, 16, 32)
 
@@ -28,7 +29,7 @@ class SimtDevice(Device):
     """Threads in a warp: 16, 32 or 64. Kernels are built with -DWARP set to it."""
 
     overrides: Mapping[str, Override] = MappingProxyType({})
-    """By the stem of the kit's file: matmul, attention_prompt or attention_window."""
+    """By the stem of the kit's file, which is that of the vendor's too."""
 
     def __init__(self) -> None:
         self._modules: dict[Source, Any] = {}
@@ -49,6 +50,8 @@ class SimtDevice(Device):
         source, key = launch.source, (launch.source, launch.name)
         if key not in self._kernels:
             if source not in self._modules:
+                # A backend that builds ahead of time would lack it.
+                assert source in catalogue(self.lanes) or Path(source.file).is_absolute(), source
                 self._modules[source] = self.load_module(source)
             self._kernels[key] = self.find_kernel(self._modules[source], f"esker_{launch.name}")
         return self._kernels[key]
@@ -59,6 +62,12 @@ class SimtDevice(Device):
     def workspace(self, program: Program) -> int:
         outputs = min(program.rows, WINDOW_ROWS)
         return lower(program, self._target(program), lambda _: 0, program.rows, outputs)[1]
+
+    def plainer_settings(self, program: Program) -> Mapping[str, str]:
+        outputs = min(program.rows, WINDOW_ROWS)
+        launches, _ = lower(program, self._target(program), lambda _: 0, program.rows, outputs)
+        own = {each.source.path.stem for each in launches if Path(each.source.file).is_absolute()}
+        return {name: "portable" for name in self.overrides if name in own}
 
     def compile(self, program: Program, bindings: Bindings) -> Executable:
         target = self._target(program)

@@ -1,10 +1,14 @@
 """What the kit asks of a driver: kernels to build, and launches of them."""
 
+import hashlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 KERNELS = Path(__file__).with_name("kernels")
+
+_INCLUDE = re.compile(r'^#include (?:"(.+?)"|DECODER\((\w+)\))', re.MULTILINE)
 
 
 class Address(int):
@@ -32,6 +36,21 @@ class Source:
     @property
     def flags(self) -> list[str]:
         return [f"-D{name}={value}" for name, value in self.defines]
+
+    def files(self, vendor: Path) -> list[Path]:
+        """It and all that it may include, from the kit or from the vendor's folder."""
+        found, defines = [self.path], dict(self.defines)
+        for file in found:
+            for name, macro in _INCLUDE.findall(file.read_text(encoding="utf-8")):
+                header = name or f"types/{defines.get(macro)}.h"
+                places = (folder / header for folder in (file.parent, KERNELS, vendor))
+                found += [path for path in places if path.is_file() and path not in found][:1]
+        return found
+
+    def digest(self, vendor: Path) -> str:
+        """Changes with its flags and with any of its files, and with nothing else."""
+        contents = [file.read_bytes() for file in self.files(vendor)]
+        return hashlib.sha256(repr((self.flags, contents)).encode()).hexdigest()[:24]
 
 
 @dataclass(frozen=True)

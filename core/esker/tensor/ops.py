@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .operands import ExpertBank, Extent, KVLayout, Tensor
+from .operands import PAGES, STATES, ExpertBank, Extent, KVLayout, Table, Tensor
 from .weight import Weight
 
 ACTIVATION_BLOCK = 32
@@ -25,6 +25,8 @@ class Op:
     """Normalised squared error."""
     recurrent: ClassVar[bool] = False
     """Whether it changes state that can only be committed by running it again."""
+    state: ClassVar[Table | None] = None
+    """The table through which it finds a sequence's state: PAGES or STATES."""
 
     def _operands(self, written: bool) -> Iterator[Any]:
         for name in (f.name for f in fields(self) if (f.name in self.writes) == written):
@@ -119,6 +121,7 @@ class StoreKV(Op):
     """Writes each row's keys and values into its sequence's page, rounded to float16."""
 
     writes = ()
+    state = PAGES
 
     keys: Tensor
     values: Tensor
@@ -132,6 +135,7 @@ class Attention(Op):
     """Attends to the stored positions up to the row's own. Query heads share KV heads in runs."""
 
     tolerance = 1e-5
+    state = PAGES
 
     queries: Tensor
     positions: Tensor
@@ -151,6 +155,7 @@ class DeltaRule(Op):
 
     tolerance = 1e-8
     recurrent = True
+    state = STATES
 
     queries: Tensor
     keys: Tensor

@@ -162,7 +162,8 @@ class OpenClDevice(SimtDevice):
             return bytes(built.binaries[0])
 
         with _reported(), warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            binary = cached_binary((self.info.name, self.info.driver, source.file, flags), build)
+            driver = self.info.name, self._device.platform.name, self._device.driver_version
+            binary = cached_binary((driver, source.digest(_OWN_KERNELS), flags), build)
             return built or cl.Program(self._context, [self._device], [binary]).build()
 
     def find_kernel(self, module: Any, symbol: str) -> Any:

@@ -5,12 +5,13 @@
 
 #define UNPACK(type, row, group) JOIN(type, _unpack)(row, group)
 
+#define QUOTE(text) #text
+// clang-format off
+#define DECODER(type) QUOTE(types/type.h)
+// clang-format on
+
 #if QUANTIZED
-#include "types/q4_0.h"
-#include "types/q4_k.h"
-#include "types/q5_k.h"
-#include "types/q6_k.h"
-#include "types/q8_0.h"
+#include DECODER(TYPE)
 
 #define GROUP 32
 typedef Block Weights;

@@ -2,6 +2,9 @@
 // two weight rows, of the types TYPE and SECOND_TYPE.
 #include "activations.h"
 #include "dot.h"
+#if QUANTIZED
+#include DECODER(SECOND_TYPE)
+#endif
 
 #define TEAM 8
 #define TEAMS (THREADS / TEAM)

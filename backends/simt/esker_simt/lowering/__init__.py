@@ -2,6 +2,6 @@
 
 from . import handoff, matrices, mixers, rows
 from .builder import Target
-from .registry import can_lower, lower
+from .registry import can_lower, catalogue, lower
 
-__all__ = ["Target", "can_lower", "handoff", "lower", "matrices", "mixers", "rows"]
+__all__ = ["Target", "can_lower", "catalogue", "handoff", "lower", "matrices", "mixers", "rows"]

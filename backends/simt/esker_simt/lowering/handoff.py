@@ -4,11 +4,16 @@ from esker.tensor import EXPERTS, doorbell
 
 from ..launch import Source
 from .builder import Argument, Builder
-from .registry import lowers
+from .registry import lists, lowers
 
 SOURCE = Source("doorbell.c")
 _ORDER_BYTES = 32
 _PULL_BLOCKS = 128
+
+
+@lists
+def _sources(lanes: int) -> list[Source]:
+    return [SOURCE]
 
 
 def _waiting(op: doorbell.DoorbellOp, b: Builder) -> tuple[Argument, ...]:

@@ -1,12 +1,14 @@
 """Ops that read matrices of any weight type: the embedding, dense products and experts."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from itertools import product
 
-from esker.tensor import BlockType, Tensor, Weight, ops
+from esker.tensor import BLOCK_TYPES, BlockType, Tensor, Weight, ops
 
 from ..launch import NULL, Source, Tiling
 from .builder import Argument, Builder, blocks_for
-from .registry import lowers
+from .registry import lists, lowers
 
 TYPES = frozenset({"F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K"})
 
@@ -35,9 +37,24 @@ def _source(file: str, block_type: BlockType, **defines: object) -> Source:
     return Source.of(file, **kind, **defines)
 
 
+def _prompt_source(block_type: BlockType) -> Source:
+    return _source("matmul.c", block_type, HALVES=int(block_type.name in _SCALED_BY_16))
+
+
 def _prompt_tiling(block_type: BlockType, b: Builder) -> Tiling:
-    halves = int(block_type.name in _SCALED_BY_16)
-    return b.tiling(_source("matmul.c", block_type, HALVES=halves), _TILE)
+    return b.tiling(_prompt_source(block_type), _TILE)
+
+
+@lists
+def _sources(lanes: int) -> Iterator[Source]:
+    types = [each for each in BLOCK_TYPES if each.name in TYPES]
+    for each in types:
+        yield _source("embed.c", each)
+        yield _prompt_source(each)
+        for team, row_tile in product((8, min(lanes, 32)), (1, 4)):
+            yield _source("matvec.c", each, TEAM=team, ROW_TILE=row_tile)
+        for second in (other for other in types if other.quantized == each.quantized):
+            yield _source("expert_window.c", each, SECOND_TYPE=second.name.lower())
 
 
 @lowers(ops.Embed, lambda op: _readable(op.weight))

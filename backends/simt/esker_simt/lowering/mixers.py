@@ -1,10 +1,12 @@
 """Ops with state: attention over pages, and the delta rule."""
 
+from collections.abc import Iterator
+
 from esker.tensor import PAGES, STATES, ops
 
 from ..launch import Source
 from .builder import THREADS, Argument, Builder, blocks_for
-from .registry import lowers
+from .registry import lists, lowers
 
 _SPLITS = 64
 _QUERY_TILE = 64
@@ -12,8 +14,23 @@ _QUERIES_UNDER_WATCHDOG = 2048
 """Per KV head and launch, which keeps a launch short at any context."""
 
 
+_HEADS = (32, 64, 96, 128, 256)
+
+
+@lists
+def _sources(lanes: int) -> Iterator[Source]:
+    for size in _HEADS:
+        yield Source.of("store_kv.c", HEAD=size)
+        yield Source.of("attention_merge.c", HEAD=size, SPLITS=_SPLITS)
+        if size <= 128:
+            yield Source.of("delta_rule.c", HEAD=size)
+        for sharing in (1, 2, 4, 8, 12):
+            yield Source.of("attention_prompt.c", HEAD=size, SHARING=sharing)
+            yield Source.of("attention_window.c", HEAD=size, SHARING=sharing, SPLITS=_SPLITS)
+
+
 def _head_fits(size: int) -> bool:
-    return size % 32 == 0 and size <= 256
+    return size in _HEADS
 
 
 def _sharing(op: ops.Attention) -> int:

@@ -1,18 +1,21 @@
 """Each op's lowering, with the shapes that its kernels can take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, TypeVar
 
 from esker.tensor import Program, ops
 
-from ..launch import Launch
+from ..launch import Launch, Source
 from .builder import Builder, Operand, Target
 
 Op = ops.Op
 T = TypeVar("T", bound=Op)
 Lowering = Callable[[T, Builder], None]
+Listing = Callable[[int], Iterable[Source]]
 
 _LOWERINGS: dict[type[Op], tuple[Lowering[Any], Callable[[Any], bool]]] = {}
+_LISTINGS: list[Listing] = []
 
 
 def lowers(
@@ -23,6 +26,18 @@ def lowers(
         return lowering
 
     return register
+
+
+def lists(listing: Listing) -> Listing:
+    """Given the lanes, it names every Source that a module's lowerings can ask for."""
+    _LISTINGS.append(listing)
+    return listing
+
+
+@cache
+def catalogue(lanes: int) -> tuple[Source, ...]:
+    """All that the kit can ask a device of this many lanes to build."""
+    return tuple(dict.fromkeys(source for listing in _LISTINGS for source in listing(lanes)))
 
 
 def can_lower(op: Op) -> bool:

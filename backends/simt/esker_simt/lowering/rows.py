@@ -4,11 +4,16 @@ from esker.tensor import Weight, aligned, fused, ops
 
 from ..launch import NULL, Source
 from .builder import THREADS, Argument, Builder, blocks_for
-from .registry import can_lower, lowers
+from .registry import can_lower, lists, lowers
 
 _ROWS = Source("rows.c")
 _MOST_EXPERTS = 1024
 _SAMPLE_CHUNK, _SAMPLE_TILE = 4 * THREADS, 64
+
+
+@lists
+def _sources(lanes: int) -> list[Source]:
+    return [_ROWS, Source("rope.c"), Source("route.c"), Source("sample.c")]
 
 
 def _is_gain(weight: Weight) -> bool:
