@@ -32,6 +32,8 @@ _ENGINE: _Group = {
     "chunk": (int, "Tokens of a prompt to read at once.", None),
     "handoff": (str, "How a card hands experts to the CPU.", "auto|doorbells|segments"),
     "reproducible": (bool, "Run every expert on the card, for repeatable output.", None),
+    "on_cpu": (list[str], "Run this op on the CPU, such as Attention or 'MatMul Q4_K'.", "OP"),
+    "kv_place": (str, "Where keys and values are kept.", "device|host"),
 }
 _SAMPLING: _Group = {
     "temperature": (float, "0 takes the likeliest token. Default 0.7.", None),

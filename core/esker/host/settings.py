@@ -84,6 +84,8 @@ class Settings(BaseSettings):
     parallel: Annotated[int, Field(gt=0, le=32)] = 1
     handoff: Literal["auto", "doorbells", "segments"] = "auto"
     reproducible: bool = False
+    on_cpu: Annotated[list[str], NoDecode, BeforeValidator(_list)] = []
+    kv_place: Literal["device", "host"] = "device"
 
     @classmethod
     def settings_customise_sources(
