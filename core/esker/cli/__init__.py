@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from ..errors import EskerError
-from . import devices, files, measure, run
+from . import conformance, devices, files, measure, run
 from .options import with_shared_options
 
 app = typer.Typer(
@@ -25,7 +25,7 @@ for _command in (
     devices.devices,
     measure.bench,
     measure.score,
-    devices.conformance,
+    conformance.conformance,
 ):
     app.command()(with_shared_options(_command))
 

@@ -1,15 +1,8 @@
-"""`esker devices` and `esker conformance`."""
+"""`esker devices`."""
 
 import json
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
-
-from ..errors import EskerError
 from .options import Json
 
 
@@ -17,43 +10,27 @@ def devices(as_json: Json = False) -> None:
     """List each backend's devices, or why it cannot run."""
     from ..api.devices import describe_devices, device_options
     from ..host.settings import read_settings
-    from ..host.sizes import format_size
 
     found = list(describe_devices(device_options(read_settings(option=[]))))
     if as_json:
         print(json.dumps(found))
         return
     for entry in found:
-        state = f"unavailable: {entry['reason']}"
-        if entry["available"]:
-            state = f"{entry['name']}, {format_size(entry['free_memory'])} free ({entry['driver']})"
-        print(f"{entry.get('device', entry['backend']):10}{state}")
+        print(f"{entry.get('device', entry['backend']):9} {_state(entry)}")
+        for problem in entry.get("problems") or ():
+            print(f"{'':9} {problem}")
 
 
-def conformance(
-    backend: Annotated[str, typer.Option(help="The backend to check.")] = "cpu",
-    index: Annotated[int, typer.Option(min=0, help="Which of its devices.")] = 0,
-    only: Annotated[str, typer.Option(help="A pytest -k expression, such as 'matmul'.")] = "",
-    as_json: Json = False,
-) -> None:
-    """Check every op and weight type on a device against the float64 references."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "report.json")
-        command = [sys.executable, "-m", "pytest", "--pyargs", "esker_conformance", "-q"]
-        command += ["-p", "no:cacheprovider", "--tb=line", f"-k={only}", f"--backend={backend}"]
-        command += [f"--device-index={index}", f"--conformance-report={path}"]
-        _check_device(backend, index)
-        status = subprocess.run(command, cwd=folder, stdout=sys.stderr, check=False).returncode
-        if not path.exists():
-            raise EskerError(f"The suite crashed, with status {status}. See the lines above.")
-        report = json.loads(path.read_bytes())
-    counts = ", ".join(f"{report[name]} {name}" for name in ("passed", "failed", "unsupported"))
-    print(json.dumps(report) if as_json else counts)
-    if status or not report["passed"]:
-        raise typer.Exit(1)
+def _state(entry: dict[str, Any]) -> str:
+    from ..host.sizes import format_size
 
-
-def _check_device(backend: str, index: int) -> None:
-    from ..api.devices import DeviceChoice, find_device
-
-    find_device(DeviceChoice(backend, index))
+    if not entry["available"]:
+        return f"unavailable: {entry['reason']}"
+    if "same_as" in entry:
+        return f"the same device as {entry['same_as']}"
+    facts = [entry["name"], f"{format_size(entry['free_memory'])} free"]
+    if entry["load"] is not None:
+        facts.append(f"{entry['load']:.0%} busy")
+    if entry["problems"] == ():
+        facts.append("healthy")
+    return f"{', '.join(facts)} ({entry['driver']})"

@@ -1,0 +1,1 @@
+"""Runs conformance cases in child processes, and reports on them. The cases are a plugin."""
