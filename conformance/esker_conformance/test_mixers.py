@@ -1,15 +1,26 @@
-"""The ops with state: KV pages, attention and the delta rule."""
+"""The ops with state: KV pages, attention, the convolution and the delta rule."""
 
 import numpy as np
 import pytest
 
-from esker.tensor import MAX_SEQUENCES, PAGE_TOKENS, PAGES, STATES, Tensor, Weight, ops
-from esker.tensor.operands import KVLayout
+from esker.tensor import (
+    KV_FORMATS,
+    MAX_SEQUENCES,
+    PAGE_TOKENS,
+    PAGES,
+    STATES,
+    KVLayout,
+    Tensor,
+    Weight,
+    kv,
+    ops,
+)
 
 from .case import Case, poisoned
 
 OFFSET = 512
 DEAD = (3, -1)
+TENTATIVE = [(63, 64), (63, 65), (2, 127)]
 
 # Rows as (sequence, position).
 WINDOW = [(5, 0), (63, 63), (63, 64), (63, 65), DEAD, (0, 700), (2, 127), DEAD]
@@ -19,6 +30,7 @@ BATCHES = {
     "first-chunk": [(4, position) for position in range(71)],
     "later-chunk": [(4, position) for position in range(119, 119 + 77)],
 }
+every_format = pytest.mark.parametrize("format", KV_FORMATS)
 every_batch = pytest.mark.parametrize("batch", BATCHES)
 
 
@@ -36,36 +48,60 @@ def random_rows(rng, count, tensor, dead):
     return values
 
 
-def page_table(rng, layout, rows):
-    """Pages hold NaN wherever nothing was written, as reused ones may."""
+def page_table(layout, rows, fill):
+    """`fill(page, tokens)` writes a page's first tokens. The rest hold NaN, as reused ones may."""
     lengths = {sequence: position + 1 for sequence, position in rows if position >= 0}
     table = [None] * (max(lengths.values()) // PAGE_TOKENS + 1) * MAX_SEQUENCES
     for sequence, length in lengths.items():
-        for page, start in enumerate(range(0, length, PAGE_TOKENS)):
-            block = poisoned(np.float16, (OFFSET + layout.nbytes) // 2)
-            part = block[OFFSET // 2 :].reshape(2, layout.heads, PAGE_TOKENS, -1)
-            written = part[:, :, : length - start]
-            written[:] = rng.standard_normal(written.shape)
-            table[page * MAX_SEQUENCES + sequence] = block
+        for index, start in enumerate(range(0, length, PAGE_TOKENS)):
+            page = poisoned(np.uint8, OFFSET + layout.nbytes)
+            fill(page, min(PAGE_TOKENS, length - start))
+            table[index * MAX_SEQUENCES + sequence] = page
     return {PAGES: table}
 
 
+def kv_pages(rng, layout, rows):
+    def fill(page, tokens):
+        for half in (kv.KEYS, kv.VALUES):
+            values = rng.standard_normal((layout.heads, tokens, layout.head_size))
+            kv.write(layout, page, half, slice(tokens), values)
+
+    return page_table(layout, rows, fill)
+
+
+def clear_of_edges(rng, values, bits):
+    """Moved so that no last bit of a division can change a code."""
+    if bits == 16:
+        return values
+    steps, middle = (127, 0) if bits == 8 else (8, 0.5)
+    groups = values.reshape(len(values), -1, 32)
+    scales = (np.abs(groups).max(-1, keepdims=True) / steps).astype(np.float16).astype(float)
+    codes = np.clip(np.floor(groups / scales), 1 - steps, steps - 1) + middle
+    codes += rng.uniform(-0.45, 0.45, codes.shape)
+    codes[..., 7] = rng.choice([-steps, steps], codes.shape[:2])
+    codes[0, 1] = 0
+    return (codes * scales).reshape(values.shape)
+
+
 @every_batch
-def test_store_kv(device, rng, batch):
-    rows, layout = BATCHES[batch], KVLayout(OFFSET, 3, 96)
+@every_format
+def test_store_kv(device, rng, batch, format):
+    rows, layout = BATCHES[batch], KVLayout(OFFSET, 3, 96, format)
     positions, sequences, inputs, dead = placed(rows)
     op = ops.StoreKV(Tensor(3 * 96), Tensor(3 * 96), positions, sequences, layout)
-    inputs |= {t: random_rows(rng, len(rows), t, dead) for t in (op.keys, op.values)}
-    Case(op, len(rows), inputs, page_table(rng, layout, rows)).check(device)
+    for tensor, bits in zip((op.keys, op.values), layout.bits, strict=True):
+        inputs[tensor] = clear_of_edges(rng, random_rows(rng, len(rows), tensor, []), bits)
+        inputs[tensor][dead] = np.nan
+    Case(op, len(rows), inputs, kv_pages(rng, layout, rows)).check(device)
 
 
-def attention_case(rng, rows, heads, sharing, size):
-    layout = KVLayout(OFFSET, heads, size)
+def attention_case(rng, rows, heads, sharing, size, format="f16"):
+    layout = KVLayout(OFFSET, heads, size, format)
     positions, sequences, inputs, dead = placed(rows)
     queries = Tensor(heads * sharing * size)
     op = ops.Attention(queries, positions, sequences, layout, 2 / size**0.5, queries.like())
     inputs[queries] = random_rows(rng, len(rows), queries, dead)
-    return Case(op, len(rows), inputs, page_table(rng, layout, rows), dead=dead)
+    return Case(op, len(rows), inputs, kv_pages(rng, layout, rows), dead=dead)
 
 
 @every_batch
@@ -74,6 +110,13 @@ def attention_case(rng, rows, heads, sharing, size):
 )
 def test_attention(device, rng, batch, heads, sharing, size):
     attention_case(rng, BATCHES[batch], heads, sharing, size).check(device)
+
+
+@every_batch
+@pytest.mark.parametrize("format", ["q8", "k8v4"])
+@pytest.mark.parametrize(("heads", "sharing", "size"), [(3, 2, 64), (1, 12, 256)])
+def test_attention_on_quantised_pages(device, rng, batch, format, heads, sharing, size):
+    attention_case(rng, BATCHES[batch], heads, sharing, size, format).check(device)
 
 
 def test_attention_far_into_a_sequence(device, rng):
@@ -96,11 +139,33 @@ def test_delta_rule(device, rng, batch, size):
     op = ops.DeltaRule(*given, positions, sequences, settled, rate, bias, size, OFFSET, out)
 
     inputs |= {tensor: random_rows(rng, len(rows), tensor, dead) for tensor in given}
-    tentative = [(63, 64), (63, 65), (2, 127)]
-    inputs[settled] = [[row not in tentative] for row in rows]
+    inputs[settled] = [[row not in TENTATIVE] for row in rows]
     table = [None] * MAX_SEQUENCES
     for sequence, position in reversed(rows):
         table[sequence] = poisoned(np.float32, (OFFSET + op.state_bytes) // 4)
         if position:
             table[sequence][OFFSET // 4 :] = 0.1 * rng.standard_normal(op.state_bytes // 4)
+    Case(op, len(rows), inputs, {STATES: table}, dead=dead).check(device)
+
+
+@pytest.mark.parametrize("batch", [*BATCHES, "start"])
+@pytest.mark.parametrize(
+    ("widths", "taps", "dilation", "silu"),
+    [((64, 64, 1060), 4, 1, True), ((1060,), 4, 3, True), ((36,), 2, 1, False)],
+)
+def test_convolution(device, rng, batch, widths, taps, dilation, silu):
+    rows = BATCHES.get(batch, [(1, 1), *((0, position) for position in range(2, 20))])
+    positions, sequences, inputs, dead = placed(rows)
+    x, settled = Tensor(sum(widths)), Tensor(1, np.int32)
+    weight = Weight.from_floats("taps", rng.standard_normal((taps, x.width)))
+    outs = tuple(map(Tensor, widths))
+    op = ops.Convolution(x, positions, sequences, settled, weight, dilation, silu, OFFSET, outs)
+
+    inputs[x] = random_rows(rng, len(rows), x, dead)
+    inputs[settled] = [[row not in TENTATIVE] for row in rows]
+    table = [None] * MAX_SEQUENCES
+    for sequence, position in reversed(rows):
+        table[sequence] = poisoned(np.float32, (OFFSET + op.state_bytes) // 4)
+        written = table[sequence][OFFSET // 4 :][: max(0, position) * x.width]
+        written[:] = rng.standard_normal(len(written))
     Case(op, len(rows), inputs, {STATES: table}, dead=dead).check(device)

@@ -1,5 +1,7 @@
 """Sums, norms, rope and routing."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -78,6 +80,12 @@ def test_combine_add_norm(device, rng, width):
 def test_rope(device, rng, rows, adjacent, heads, size, columns):
     op = rope_of(Tensor(heads * size), size, columns, adjacent)
     random_case(rng, op, rows, late_positions(rng, op, rows)).check(device)
+
+
+@pytest.mark.parametrize("adjacent", [False, True])
+def test_rope_with_a_gain_and_a_shift(device, rng, adjacent):
+    op = replace(rope_of(Tensor(3 * 128), 128, 64, adjacent), gain=1.14, shift=-3)
+    random_case(rng, op, 3, {op.positions: [[1], [3], [1_000_003]]}).check(device)
 
 
 @pytest.mark.parametrize(("size", "columns"), [(128, 128), (256, 64)])

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..tensor import Program
+from ..tensor.lookup import LOOKBACK, NO_TOKEN
 from ..tensor.ops import ADJUSTMENT, MAX_ADJUSTMENTS, SAMPLER
 from .messages import Draw, Span
 
@@ -24,6 +26,20 @@ def row_inputs(spans: Sequence[Span], slots: Sequence[int], rows: int) -> dict[s
         row = end
     positions[row:] = DEAD
     return {"tokens": tokens, "positions": positions, "sequences": sequences, "settled": settled}
+
+
+def looked_up(program: Program, spans: Sequence[Span]) -> dict[str, ArrayLike]:
+    """For the live rows. It also starts on what the spans expect to follow."""
+    if not program.lookups:
+        return {}
+    if any(len(span.before) != min(span.start, LOOKBACK) for span in spans):
+        raise ValueError("this model needs the tokens before each span")
+    runs = [[*[NO_TOKEN] * (LOOKBACK - len(s.before)), *s.before, *s.tokens] for s in spans]
+    inputs: dict[str, ArrayLike] = {name: each.read(runs) for name, each in program.lookups.items()}
+    for run, span in zip(runs, spans, strict=True):
+        for lookup in program.lookups.values() if span.upcoming else ():
+            lookup.read_ahead([*run[-LOOKBACK:], *span.upcoming])
+    return inputs
 
 
 def commit_inputs(spans: Sequence[Span], lengths: Sequence[int], rows: int) -> dict[str, ArrayLike]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..tensor.lookup import LOOKBACK
 from ..tensor.ops import ADJUSTMENT
 
 
@@ -33,6 +34,24 @@ class Span:
     """One for each of the last rows that want a token."""
     tentative: int = 0
     """How many of the last rows count only once they are committed."""
+    before: tuple[int, ...] = ()
+    """The tokens just before `start`, for lookups: LOOKBACK of them, or all that there are."""
+    upcoming: Sequence[int] = ()
+    """Tokens that will probably follow, whose lookups may begin early."""
+
+    @classmethod
+    def of(
+        cls,
+        sequence: int,
+        text: list[int],
+        start: int,
+        end: int,
+        draws: tuple[Draw, ...] = (),
+        tentative: int = 0,
+    ) -> "Span":
+        """Positions `start` to `end` of a sequence's whole text."""
+        before, upcoming = text[max(0, start - LOOKBACK) : start], text[end : 2 * end - start]
+        return cls(sequence, start, text[start:end], draws, tentative, tuple(before), upcoming)
 
     @property
     def end(self) -> int:

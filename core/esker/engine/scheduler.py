@@ -155,7 +155,7 @@ class Scheduler:
         chunk = self._pipeline.chunk
         end = min(len(job.tokens), (job.processed // chunk + 1) * chunk)
         draws = (job.sampling.draw(job.seed, job.tokens),) if end == len(job.tokens) else ()
-        return Span(job.sequence, job.processed, job.tokens[job.processed : end], draws)
+        return Span.of(job.sequence, job.tokens, job.processed, end, draws)
 
     def _run(self, jobs: Sequence[Job]) -> None:
         started, counts, reading = time.perf_counter(), self._pipeline.counts(), jobs[0].reading

@@ -30,7 +30,7 @@ def logit_blocks(
         while start < len(tokens):
             end = min(len(tokens), (start // chunk + 1) * chunk, max(start, first) + _MOST_LOGITS)
             draws = (Draw(),) * (end - max(start, first))
-            span = Span(sequence, start, tokens[start:end], draws)
+            span = Span.of(sequence, tokens, start, end, draws)
             with interrupts_deferred():
                 result = pipeline.step(Batch((span,), keep_logits=True))
             if -1 in result.tokens:

@@ -80,10 +80,15 @@ class Settings(BaseSettings):
     cache_profile: bool = True
     threads: Annotated[int, Field(gt=0, le=1024)] | None = None
     context: Count | None = None
+    kv: Literal["f16", "q8", "k8v4"] = "f16"
+    yarn: Annotated[float, Field(ge=1, le=16)] | None = None
+    indexer_budget: Annotated[int, Field(gt=0, le=1 << 15)] | None = None
+    table_in_ram: bool = False
     chunk: Count | None = None
     parallel: Annotated[int, Field(gt=0, le=32)] = 1
     handoff: Literal["auto", "doorbells", "segments"] = "auto"
     reproducible: bool = False
+    first_use_check: bool = True
     on_cpu: Annotated[list[str], NoDecode, BeforeValidator(_list)] = []
     kv_place: Literal["device", "host"] = "device"
 

@@ -1,12 +1,14 @@
 """Every call that depends on the operating system."""
 
 import contextlib
+import ctypes
 import mmap
 import os
 import platform
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from types import FrameType
 
@@ -132,3 +134,25 @@ def read_file_range(path: Path, offset: int, into: NDArray[np.uint8]) -> None:
             rest = rest[count:]
         if hasattr(os, "posix_fadvise"):
             os.posix_fadvise(file.fileno(), offset, into.nbytes, os.POSIX_FADV_DONTNEED)
+
+
+def expect_scattered_reads(mapped: NDArray[np.uint8]) -> None:
+    """A touch of this part of a mapped file will read one page, not its neighbours too."""
+    _advise(mapped.ctypes.data, mapped.nbytes, mmap.MADV_RANDOM)
+
+
+def start_reading(addresses: Iterable[int], nbytes: int) -> None:
+    """Has the disk fetch these places of a mapped file, all at once, without waiting for it."""
+    for address in addresses:
+        _advise(address, nbytes, mmap.MADV_WILLNEED)
+
+
+def _advise(address: int, nbytes: int, advice: int) -> None:
+    """Only a hint, so a refusal changes nothing."""
+    skew = address % mmap.PAGESIZE
+    _libc().madvise(ctypes.c_void_p(address - skew), ctypes.c_size_t(nbytes + skew), advice)
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)

@@ -1,22 +1,38 @@
 """The layers that models are written in."""
 
-from .layers import Embedding, Linear, RMSNorm, project
-from .mixers import Attention, DeltaRule, Rope
-from .model import Architecture, Model, load_vocabulary
+from .attention import Attention, Indexer
+from .layers import Embedding, Linear, RMSNorm, load_floats, load_stacked, project
+from .model import Architecture, Model, layer_count, load_vocabulary
 from .moe import MixtureOfExperts
-from .trace import Rows
+from .ngrams import NgramEmbedding
+from .recurrent import Convolution, DeltaRule
+from .rope import Rope
+from .streams import inject, match_streams, mix_streams
+from .trace import Activation, Rows, sigmoid, silu
 
 __all__ = [
+    "Activation",
     "Architecture",
     "Attention",
+    "Convolution",
     "DeltaRule",
     "Embedding",
+    "Indexer",
     "Linear",
     "MixtureOfExperts",
     "Model",
+    "NgramEmbedding",
     "RMSNorm",
     "Rope",
     "Rows",
+    "inject",
+    "layer_count",
+    "load_floats",
+    "load_stacked",
     "load_vocabulary",
+    "match_streams",
+    "mix_streams",
     "project",
+    "sigmoid",
+    "silu",
 ]

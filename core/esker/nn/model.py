@@ -1,7 +1,8 @@
 """What a model plugin builds, and how a run of its layers becomes a Program."""
 
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from ..formats import CheckpointImporter, ModelFile
 from ..formats.model_file import quoted
 from ..state.layout import StateLayout
 from ..tensor import Extent, Program, Tensor, Weight, ops
-from .layers import Embedding, Linear, RMSNorm
+from .layers import Embedding, Linear
+from .options import ModelOptions
 from .trace import Rows, Trace
 
 
@@ -17,10 +19,11 @@ from .trace import Rows, Trace
 class Model:
     embedding: Embedding
     blocks: Sequence[Callable[[Rows], Rows]]
-    norm: RMSNorm
+    norm: Callable[[Rows], Rows]
     head: Linear
     context: int
     """The most tokens that it was trained for."""
+    kv_format: str = "f16"
 
     @property
     def vocabulary(self) -> int:
@@ -44,32 +47,50 @@ def load_vocabulary(file: ModelFile) -> tuple[Weight, Weight]:
     return embedding, embedding if tied else file.weight("output.weight", *shape)
 
 
-def build_model(architecture: Architecture, file: ModelFile) -> Model:
-    model = architecture.build(file)
+def layer_count(file: ModelFile) -> int:
+    """`block_count` also counts the blocks that only draft tokens."""
+    return max(0, file.integer(".block_count") - file.integer(".nextn_predict_layers", 0))
+
+
+def build_model(
+    architecture: Architecture, file: ModelFile, options: ModelOptions | None = None
+) -> Model:
+    options = options or ModelOptions()
+    model = replace(architecture.build(options.applied_to(file)), kv_format=options.kv)
     if not model.blocks or not model.context:
         raise file.error("it has no layers or no context. Download or convert it again.")
     # A tensor that nothing reads is mathematics that we would silently leave out.
     program, _ = trace_layers(model, range(len(model.blocks)))
     used = [*program.weights, *(part for bank in program.banks for part in bank.parts)]
-    if unused := sorted(file.weights.keys() - {weight.name for weight in used}):
+    used += [lookup.table for lookup in program.lookups.values()]
+    needed = {name for name in file.weights if not _only_drafts(name, file)}
+    if unused := sorted(needed - {weight.name for weight in used}):
         raise file.error(
             f"esker's {architecture.name} does not use the tensor {quoted(unused[0])}."
             " Use a build of the plain architecture."
         )
+    if options.table_in_ram:
+        for lookup in program.lookups.values():
+            lookup.keep_in_memory()
     return model
+
+
+def _only_drafts(name: str, file: ModelFile) -> bool:
+    block = re.match(r"blk\.(\d{1,9})\.", name)
+    return bool(block and layer_count(file) <= int(block[1]) < file.integer(".block_count"))
 
 
 def trace_layers(model: Model, layers: range) -> tuple[Program, StateLayout]:
     """Layers that do not begin or end the model take or give `hidden` in place of tokens."""
-    trace = Trace()
+    trace = Trace(model.context, model.kv_format)
     if layers.start == 0:
         x = model.embedding(trace)
     else:
-        x = Rows(trace.input("hidden", model.embedding.weight.shape[1], np.float32), trace)
+        x = Rows(trace.input("hidden", model.embedding.width, np.float32), trace)
     for trace.layer in layers:
         x = model.blocks[trace.layer](x)
     outputs = _trace_head(model, x) if layers.stop == len(model.blocks) else {"hidden": x.tensor}
-    return Program(tuple(trace.ops), trace.inputs, outputs), trace.state
+    return Program(tuple(trace.ops), trace.inputs, outputs, lookups=trace.lookups), trace.state
 
 
 def _trace_head(model: Model, x: Rows) -> dict[str, Tensor]:

@@ -1,9 +1,11 @@
 """Weight types, symbolic tensors, the op set and the Program that a backend compiles."""
 
-from . import doorbell, fused, ops
+from . import doorbell, fused, kv, ops
 from .blocks import BLOCK_TYPES, BlockType
 from .operands import (
+    BLOCK_TOKENS,
     EXPERTS,
+    KV_FORMATS,
     MAX_SEQUENCES,
     PAGE_TOKENS,
     PAGES,
@@ -11,8 +13,10 @@ from .operands import (
     WINDOW_ROWS,
     WORKSPACE,
     Bindings,
+    BlockKeyLayout,
     ExpertBank,
     Extent,
+    KVLayout,
     Table,
     Tensor,
     aligned,
@@ -21,8 +25,10 @@ from .program import Program
 from .weight import FileRange, Weight
 
 __all__ = [
+    "BLOCK_TOKENS",
     "BLOCK_TYPES",
     "EXPERTS",
+    "KV_FORMATS",
     "MAX_SEQUENCES",
     "PAGES",
     "PAGE_TOKENS",
@@ -30,10 +36,12 @@ __all__ = [
     "WINDOW_ROWS",
     "WORKSPACE",
     "Bindings",
+    "BlockKeyLayout",
     "BlockType",
     "ExpertBank",
     "Extent",
     "FileRange",
+    "KVLayout",
     "Program",
     "Table",
     "Tensor",
@@ -41,5 +49,6 @@ __all__ = [
     "aligned",
     "doorbell",
     "fused",
+    "kv",
     "ops",
 ]

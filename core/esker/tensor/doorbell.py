@@ -55,12 +55,15 @@ class Receive(DoorbellOp):
 
 
 def with_doorbells(program: Program) -> Program:
-    """The CPU computes its share while the device pulls and runs the rest."""
+    """The CPU computes its share while the device does all that does not need it."""
     ops: list[Op] = []
+    awaited: Receive | None = None
     for op in program.ops:
+        if awaited and (awaited.out in op.inputs or isinstance(op, ExpertRows)):
+            ops.append(awaited)
+            awaited = None
         if isinstance(op, ExpertRows):
-            left = op.ids.like()
-            ops += [Ring(op.bank, op.x, op.ids, left), op, Receive(op.bank, left, op.out)]
-        else:
-            ops.append(op)
-    return replace(program, ops=tuple(ops))
+            awaited = Receive(op.bank, op.ids.like(), op.out)
+            ops.append(Ring(op.bank, op.x, op.ids, awaited.left))
+        ops.append(op)
+    return replace(program, ops=(*ops, awaited) if awaited else tuple(ops))

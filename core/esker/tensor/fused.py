@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from .operands import Tensor
-from .ops import Add, Combine, Op, RmsNorm, Rope
+from .ops import Add, Combine, Gate, Inject, Op, RmsNorm, Rope
 from .program import Program
 from .weight import Weight
 
@@ -77,11 +77,41 @@ class NormRope(Fused):
         return False
 
 
+@dataclass(frozen=True, eq=False)
+class InjectNorm(Fused):
+    """A branch added to every stream, and each stream's norm. Writes both."""
+
+    parts: tuple[Inject, RmsNorm]
+
+    @staticmethod
+    def matches(parts: Sequence[Op]) -> bool:
+        match parts:
+            case [Inject() as inject, RmsNorm() as norm]:
+                return norm.x is inject.out and norm.length == inject.branch.width
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class NormGate(Fused):
+    """A norm, then a gate on its result."""
+
+    parts: tuple[RmsNorm, Gate]
+
+    @staticmethod
+    def matches(parts: Sequence[Op]) -> bool:
+        match parts:
+            case [RmsNorm() as norm, Gate() as gate]:
+                return gate.x is norm.out
+        return False
+
+
 # The kind, how many parts it has, and how many of the first parts' results it never writes.
 _FUSIONS: tuple[tuple[type[Fused], int, int], ...] = (
     (CombineAddNorm, 3, 1),
     (AddNorm, 2, 0),
     (NormRope, 2, 1),
+    (InjectNorm, 2, 0),
+    (NormGate, 2, 1),
 )
 
 

@@ -16,6 +16,15 @@ WINDOW_ROWS = 32
 PAGE_TOKENS = 64
 MAX_SEQUENCES = 64
 
+BLOCK_TOKENS = 4
+"""Sparse attention picks positions in aligned blocks of this many."""
+
+KV_FORMATS = {"f16": (16, 16), "q8": (8, 8), "k8v4": (8, 4)}
+"""The bits of a key and of a value."""
+
+KV_GROUP = 32
+"""Keys and values of under 16 bits have a float16 scale per this many."""
+
 
 class Extent(Enum):
     """Which of a launch's two counts gives a tensor's rows."""
@@ -66,15 +75,36 @@ EXPERTS = Table("experts")
 
 @dataclass(frozen=True)
 class KVLayout:
-    """One layer's part of a page: at `offset`, float16 [2 (K, V), heads, PAGE_TOKENS, size]."""
+    """One layer's part of a page: at `offset` its keys, then its values. See `kv.py`."""
 
     offset: int
     heads: int
     head_size: int
+    format: str = "f16"
+
+    @property
+    def bits(self) -> tuple[int, int]:
+        return KV_FORMATS[self.format]
+
+    def half_bytes(self, bits: int) -> int:
+        count = self.heads * PAGE_TOKENS * self.head_size
+        return count * bits // 8 + (0 if bits == 16 else count // KV_GROUP * 2)
 
     @property
     def nbytes(self) -> int:
-        return 2 * self.heads * PAGE_TOKENS * self.head_size * 2
+        return sum(map(self.half_bytes, self.bits))
+
+
+@dataclass(frozen=True)
+class BlockKeyLayout:
+    """An indexer's part of a page: at `offset`, float16 [PAGE_TOKENS / BLOCK_TOKENS, head_size]."""
+
+    offset: int
+    head_size: int
+
+    @property
+    def nbytes(self) -> int:
+        return PAGE_TOKENS // BLOCK_TOKENS * self.head_size * 2
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,8 @@
-"""The op set. `reference.py` defines each op; `tolerance` is how far a device may stray from it.
+"""The op set. `reference` defines each op; `tolerance` is how far a device may stray from it.
 
 A row whose position is negative is dead: it is padding, may hold NaN, routes nowhere and changes
-no state. A sequence's live rows come in order of position. NaN in a live row reaches its output.
+no state. A sequence's live rows are adjacent, and in order of position. NaN in a live row reaches
+its output.
 """
 
 from collections.abc import Iterator
@@ -10,7 +11,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .operands import PAGES, STATES, ExpertBank, Extent, KVLayout, Table, Tensor
+from .blocks import BlockType
+from .operands import PAGES, STATES, BlockKeyLayout, ExpertBank, Extent, KVLayout, Table, Tensor
 from .weight import Weight
 
 ACTIVATION_BLOCK = 32
@@ -67,13 +69,32 @@ class Embed(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class DecodeRows(Op):
+    """Each row of `blocks` holds out.width weights of this type, then padding to 16 bytes."""
+
+    blocks: Tensor
+    type: BlockType
+    out: Tensor
+
+    def __str__(self) -> str:
+        return f"DecodeRows {self.type.name}"
+
+
+@dataclass(frozen=True, eq=False)
 class RmsNorm(Op):
-    """Normalises each run of len(weight) columns, so a short F32 weight gives a norm per head."""
+    """Normalises each run of `length` columns, such as a head.
+
+    The F32 weight is [length] for every run alike, or [runs, length].
+    """
 
     x: Tensor
     weight: Weight
     epsilon: float
     out: Tensor
+
+    @property
+    def length(self) -> int:
+        return self.weight.shape[-1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,10 +121,67 @@ class Add(Op):
 
 
 @dataclass(frozen=True, eq=False)
-class Rope(Op):
-    """Rotates the first len(turns) pairs of each head, pair j by position * turns[j] full turns.
+class Gate(Op):
+    """out = x * sigmoid(gate), or with `silu` x * gate * sigmoid(gate)."""
 
-    Pair j is columns 2j and 2j + 1 if `adjacent`, else j and j + len(turns).
+    x: Tensor
+    gate: Tensor
+    silu: bool
+    out: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class TakeRuns(Op):
+    """Run i of `out` is the `length` columns of x from start + i * stride."""
+
+    x: Tensor
+    start: int
+    length: int
+    stride: int
+    out: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class MixStreams(Op):
+    """out = the mean of streams * sigmoid(gates) over the streams, each as wide as `out`."""
+
+    streams: Tensor
+    gates: Tensor
+    out: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Inject(Op):
+    """out[s] = streams[s] + scale * sigmoid(strengths[s]) * branch, for each stream s."""
+
+    streams: Tensor
+    branch: Tensor
+    strengths: Tensor
+    scale: float
+    out: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class MatchStreams(Op):
+    """out[s] = sigmoid(sign(a) * sqrt(max(|a|, 1e-6))) * value, for each stream s.
+
+    a = keys[s] . queries[s] / sqrt(value.width).
+    """
+
+    tolerance = 1e-8
+
+    keys: Tensor
+    queries: Tensor
+    value: Tensor
+    out: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Rope(Op):
+    """Rotates the first len(turns) pairs of each head, and multiplies them by `gain`.
+
+    Pair j makes (position + shift) * turns[j] full turns. It is columns 2j and 2j + 1 if
+    `adjacent`, else j and j + len(turns).
     """
 
     tolerance = 1e-9
@@ -114,11 +192,13 @@ class Rope(Op):
     head_size: int
     adjacent: bool
     out: Tensor
+    gain: float = 1.0
+    shift: int = 0
 
 
 @dataclass(frozen=True, eq=False)
 class StoreKV(Op):
-    """Writes each row's keys and values into its sequence's page, rounded to float16."""
+    """Writes each row's keys and values into its sequence's page, in the layout's format."""
 
     writes = ()
     state = PAGES
@@ -129,10 +209,48 @@ class StoreKV(Op):
     sequences: Tensor
     layout: KVLayout
 
+    def __str__(self) -> str:
+        return f"StoreKV {self.layout.format}"
+
+
+@dataclass(frozen=True, eq=False)
+class StoreBlockKeys(Op):
+    """A row at the last position of a block writes that block's key, rounded to float16."""
+
+    writes = ()
+    state = PAGES
+
+    keys: Tensor
+    positions: Tensor
+    sequences: Tensor
+    layout: BlockKeyLayout
+
+
+@dataclass(frozen=True, eq=False)
+class SelectBlocks(Op):
+    """The best out.width - 1 of the blocks that end at or before the row's position.
+
+    A block scores the sum over query heads of max(0, query . its key), in which NaN counts as 0.
+    Ties go to the lower block. `out` has them in ascending order, then the row's unfinished block
+    if there is one, then -1. Positions lie below `context`.
+    """
+
+    state = PAGES
+
+    queries: Tensor
+    positions: Tensor
+    sequences: Tensor
+    layout: BlockKeyLayout
+    context: int
+    out: Tensor
+
 
 @dataclass(frozen=True, eq=False)
 class Attention(Op):
-    """Attends to the stored positions up to the row's own. Query heads share KV heads in runs."""
+    """Attends to the stored positions up to the row's own. Query heads share KV heads in runs.
+
+    With `blocks`, as SelectBlocks gives them, it sees only the positions in those.
+    """
 
     tolerance = 1e-5
     state = PAGES
@@ -143,6 +261,42 @@ class Attention(Op):
     layout: KVLayout
     scale: float
     out: Tensor
+    blocks: Tensor | None = None
+
+    def __str__(self) -> str:
+        return " ".join(["Attention", self.layout.format, *["sparse"] * bool(self.blocks)])
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution(Op):
+    """A causal filter per column: F32 `taps` is [count, x.width], the oldest first.
+
+    Taps lie `dilation` positions apart, and positions before 0 read as zeros. The result, through
+    SiLU if `silu`, is cut into `outs`. The state at `offset` is float32 [reach, x.width], where
+    each `settled` row leaves its x in row position % reach. Such rows come before the others.
+    """
+
+    writes = ("outs",)
+    recurrent = True
+    state = STATES
+
+    x: Tensor
+    positions: Tensor
+    sequences: Tensor
+    settled: Tensor
+    taps: Weight
+    dilation: int
+    silu: bool
+    offset: int
+    outs: tuple[Tensor, ...]
+
+    @property
+    def reach(self) -> int:
+        return (self.taps.shape[0] - 1) * self.dilation
+
+    @property
+    def state_bytes(self) -> int:
+        return self.reach * self.x.row_bytes
 
 
 @dataclass(frozen=True, eq=False)

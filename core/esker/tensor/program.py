@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
+from .lookup import Lookup
 from .operands import WINDOW_ROWS, ExpertBank, Extent, Tensor, aligned
 from .ops import Embed, ExpertRows, Op, SelectRows
 from .weight import Weight
@@ -21,6 +22,8 @@ class Program:
     inputs: Mapping[str, Tensor] = field(default_factory=dict)
     outputs: Mapping[str, Tensor] = field(default_factory=dict)
     rows: int = WINDOW_ROWS
+    lookups: Mapping[str, Lookup] = field(default_factory=dict)
+    """Who fills each of these inputs."""
 
     @property
     def is_prompt(self) -> bool:

@@ -1,6 +1,7 @@
 """A constant of the model, in host memory."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -39,3 +40,13 @@ class Weight:
 
     def decode(self) -> NDArray[np.float32]:
         return self.type.decode(self.data)
+
+    def split(self, heights: Sequence[int]) -> list["Weight"]:
+        """Views of runs of each matrix's rows, under the same name."""
+        parts = []
+        for data in np.split(self.data, np.cumsum(heights)[:-1], axis=-2):
+            skipped = data.ctypes.data - self.data.ctypes.data
+            source = self.source and FileRange(self.source.path, self.source.offset + skipped)
+            shape = (*data.shape[:-1], self.shape[-1])
+            parts.append(replace(self, shape=shape, data=data, source=source))
+        return parts

@@ -12,11 +12,13 @@ if TYPE_CHECKING:
 def esker_architectures() -> "list[Architecture]":
     from esker.nn import Architecture
 
-    from . import granitemoe, qwen3moe
+    from . import granitemoe, qwen3moe, qwen4exp, qwen35moe
     from .granitemoe_checkpoint import GRANITEMOE_IMPORTER
     from .qwen3moe_checkpoint import QWEN3MOE_IMPORTER
 
     return [
         Architecture("granitemoe", granitemoe.build, GRANITEMOE_IMPORTER),
         Architecture("qwen3moe", qwen3moe.build, QWEN3MOE_IMPORTER),
+        Architecture("qwen35moe", qwen35moe.build),
+        Architecture("qwen4exp", qwen4exp.build),
     ]

@@ -1,0 +1,97 @@
+"""Embeddings of the last few tokens together, found by their hashes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..formats import ModelFile
+from ..tensor import Tensor, Weight, aligned, ops
+from ..tensor.lookup import LOOKBACK, NO_TOKEN
+from .table import DiskTable
+from .trace import Rows, Trace
+
+
+@dataclass(frozen=True, eq=False)
+class NgramEmbedding:
+    """Each head hashes the last 2, 3, ... tokens to a row. The result is all heads' rows."""
+
+    table: Weight
+    multipliers: NDArray[np.uint64]
+    """For the row's own token, then for each one before it."""
+    head_offsets: NDArray[np.uint64]
+    head_sizes: NDArray[np.uint64]
+    reset_token: int
+    """An n-gram does not look past it. It also stands for what lies before the text."""
+
+    @classmethod
+    def load(cls, file: ModelFile, name: str) -> "NgramEmbedding":
+        longest = file.integer(".ple.ngram_size")
+        heads = (longest - 1) * file.integer(".ple.heads_per_ngram")
+        multipliers = file.integers(".ple.layer_multipliers")[:longest]
+        offsets = file.integers(".ple.head_offsets")[:heads]
+        sizes = file.integers(".ple.head_vocab_sizes")[:heads]
+        found = file.weights.get(name)
+        rows = found.shape[0] if found else 0
+        table = file.weight(name, rows, file.integer(".embedding_length_per_layer_input"))
+        if not (
+            2 <= len(multipliers) == longest <= LOOKBACK + 1
+            and 0 < heads == len(offsets) == len(sizes)
+            and min(multipliers) >= 0
+            and all(0 <= at < at + size <= rows for at, size in zip(offsets, sizes, strict=True))
+        ):
+            raise file.error("the n-gram hashes do not fit their table. Download it again.")
+        return cls(
+            table,
+            np.array(multipliers, np.uint64),
+            np.array(offsets, np.uint64),
+            np.array(sizes, np.uint64),
+            file.integer(".ple.eos_token_id"),
+        )
+
+    @property
+    def width(self) -> int:
+        return len(self.head_sizes) * self.table.shape[1]
+
+    def __call__(self, trace: Trace) -> Rows:
+        blocks = trace.look_up("ngrams", self, self._padded_bytes // 4)
+        return trace.emit(ops.DecodeRows(blocks, self.table.type, Tensor(self.width)))[0]
+
+    def row_ids(self, run: Sequence[int]) -> NDArray[np.int64]:
+        """[rows, heads]."""
+        tokens = np.array(run, np.int64)
+        tokens[tokens == NO_TOKEN] = self.reset_token
+        mixed = tokens[LOOKBACK:].astype(np.uint64) * self.multipliers[0]
+        is_cut, hashes = np.zeros(len(mixed), bool), []
+        for back, multiplier in enumerate(self.multipliers[1:], 1):
+            earlier = tokens[LOOKBACK - back : -back]
+            is_cut |= earlier == self.reset_token
+            mixed = (
+                mixed ^ np.where(is_cut, self.reset_token, earlier).astype(np.uint64) * multiplier
+            )
+            hashes.append(mixed)
+        by_head = np.stack(hashes, axis=1).repeat(len(self.head_sizes) // len(hashes), axis=1)
+        return (by_head % self.head_sizes + self.head_offsets).astype(np.int64)
+
+    def read(self, runs: Sequence[Sequence[int]]) -> NDArray[np.int32]:
+        ids = np.concatenate([self.row_ids(run) for run in runs])
+        found = self._disk.read(ids.ravel()).reshape(len(ids), -1)
+        padded = np.zeros((len(ids), self._padded_bytes), np.uint8)
+        padded[:, : found.shape[1]] = found
+        return padded.view(np.int32)
+
+    def read_ahead(self, run: Sequence[int]) -> None:
+        self._disk.read_ahead(self.row_ids(run).ravel())
+
+    def keep_in_memory(self) -> None:
+        self._disk.keep_in_memory()
+
+    @property
+    def _padded_bytes(self) -> int:
+        return aligned(self.table.type.nbytes(self.width), 16)
+
+    @cached_property
+    def _disk(self) -> DiskTable:
+        return DiskTable(self.table)

@@ -1,0 +1,76 @@
+"""A table too large to load, of which each step needs a few scattered rows."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import MemoryBudgetError, ModelFileError
+from ..host import available_memory, map_zeros
+from ..host.sizes import format_size
+from ..host.system import expect_scattered_reads, read_file_range, start_reading
+from ..tensor import Weight
+
+_READERS = 32
+"""Each waits for one page at a time, and an SSD needs about this many requests to be busy."""
+
+_FEW_ROWS = 512
+_PIECE_BYTES = 1 << 26
+_RAM_RESERVE = 2 << 30
+
+Ids = NDArray[np.int64]
+
+
+class DiskTable:
+    def __init__(self, weight: Weight) -> None:
+        self._weight, self._rows = weight, weight.data
+        self._on_disk = weight.source is not None
+        self._readers = ThreadPoolExecutor(_READERS, "esker-table")
+        self._ahead: list[Future[NDArray[np.uint8]]] = []
+        if self._on_disk:
+            expect_scattered_reads(self._rows)
+
+    def read(self, ids: Ids) -> NDArray[np.uint8]:
+        """[ids, row bytes]."""
+        if len(ids) > _FEW_ROWS:
+            for share in self._ahead:  # what has not begun would only be read twice
+                share.cancel()
+            return np.concatenate([share.result() for share in self._start(ids)])
+        if self._on_disk:
+            length = self._rows.strides[0]
+            start_reading((self._rows.ctypes.data + ids * length).tolist(), length)
+        return self._take(ids)
+
+    def read_ahead(self, ids: Ids) -> None:
+        """Brings them into the system's file cache, in the background."""
+        if self._on_disk:
+            self._ahead = self._start(ids)
+
+    def keep_in_memory(self) -> None:
+        source, nbytes = self._weight.source, self._weight.nbytes
+        if source is None or not self._on_disk:
+            return
+        if nbytes > (free := available_memory()) - _RAM_RESERVE:
+            raise MemoryBudgetError(
+                f"The table {self._weight.name} takes {format_size(nbytes)}, and"
+                f" {format_size(free)} of RAM are free. Leave out --table-in-ram."
+            )
+        memory = map_zeros(nbytes)
+
+        def read_piece(start: int) -> None:
+            piece = memory[start : start + _PIECE_BYTES]
+            read_file_range(source.path, source.offset + start, piece)
+
+        try:
+            list(self._readers.map(read_piece, range(0, nbytes, _PIECE_BYTES)))
+        except OSError as error:
+            raise ModelFileError(
+                f"{source.path}: cannot read {self._weight.name} ({error}). Check the file."
+            ) from error
+        self._rows, self._on_disk = memory.reshape(self._rows.shape), False
+
+    def _start(self, ids: Ids) -> list[Future[NDArray[np.uint8]]]:
+        return [self._readers.submit(self._take, share) for share in np.array_split(ids, _READERS)]
+
+    def _take(self, ids: Ids) -> NDArray[np.uint8]:
+        return self._rows.take(ids, axis=0)  # other threads run while it waits for a page
