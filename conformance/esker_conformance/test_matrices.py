@@ -5,7 +5,7 @@ import pytest
 
 from esker.tensor import EXPERTS, ExpertBank, Tensor, ops
 
-from .case import Case, require
+from .case import Case
 from .weights import TYPES, extreme_weight, random_weight
 
 COMMON_TYPES = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K")
@@ -69,10 +69,11 @@ def test_embed(device, rng, kind):
 @every_type
 def test_weights_decode_bit_for_bit(device, rng, kind):
     """With enough blocks to meet every entry of the largest codebook."""
+    if device.info.precision != "float32":
+        pytest.skip(f"unsupported: exact weights in {device.info.precision}")
     weight = extreme_weight(rng, kind, 150, awkward_width(kind, long=True))
     tokens = Tensor(1, np.int32)
     op = ops.Embed(tokens, weight, 1.0, Tensor(weight.shape[1]))
-    require(device, op)
     [decoded], _ = Case(op, 150, {tokens: np.arange(150)[:, None]}).run(device)
     np.testing.assert_array_equal(decoded.view(np.uint32), weight.decode().view(np.uint32))
 

@@ -61,12 +61,12 @@ def _random_blocks(
 ) -> NDArray[np.uint8]:
     blocks = rng.integers(0, 256, (count, block_type.block_bytes), np.uint8)
     factors = rng.uniform(0.5, 1.5, (count, 1)) * rng.choice([-1, 1], (count, 1))
-    _set_factors(block_type, blocks, factors)
-    _set_factors(block_type, blocks, rms / float(block_type.decode(blocks).std()) * factors)
+    set_factors(block_type, blocks, factors)
+    set_factors(block_type, blocks, rms / float(block_type.decode(blocks).std()) * factors)
     return blocks
 
 
-def _set_factors(
+def set_factors(
     block_type: BlockType, blocks: NDArray[np.uint8], factors: NDArray[np.float64]
 ) -> None:
     if block_type.name == "MXFP4":  # a power of two

@@ -23,9 +23,8 @@ from esker.tensor import (
     ops,
 )
 from esker.tensor.operands import KVLayout
-
-TYPES = {each.name: each for each in BLOCK_TYPES}
-SCALE_BYTES = {"Q8_0": [0], "Q4_0": [0], "Q4_K": [0, 2], "Q5_K": [0, 2], "Q6_K": [208]}
+from esker_conformance.weights import TYPES
+from esker_conformance.weights import random_weight as unfenced_weight
 
 
 def fenced(values):
@@ -40,18 +39,8 @@ def fenced(values):
 
 
 def random_weight(rng, name, *shape):
-    """Quantised blocks are random bytes, so every code occurs, with sane scales."""
-    kind = TYPES[name]
-    if kind.quantized:
-        data = rng.integers(0, 256, (np.prod(shape) // kind.block_size, kind.block_bytes), np.uint8)
-        for at in SCALE_BYTES[name]:
-            scales = rng.normal(0, 2e-4, (len(data), 1)).astype(np.float16)
-            data[:, at : at + 2] = scales.view(np.uint8)
-    else:
-        values = rng.normal(0, 0.1, shape).astype(np.float32)
-        upper_halves = (values.view(np.uint32) >> 16).astype(np.uint16)
-        data = {"F32": values, "F16": values.astype(np.float16), "BF16": upper_halves}[name]
-    return Weight(name, kind, shape, fenced(data.view(np.uint8).reshape(*shape[:-1], -1)))
+    weight = unfenced_weight(rng, name, *shape)
+    return replace(weight, data=fenced(weight.data))
 
 
 @dataclass

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from esker.device import DeviceOptions, ReferenceDevice
+from esker.tensor import Tensor, Weight, ops
+from esker_conformance.weights import set_factors
 from esker_cpu import esker_backends
 
 (BACKEND,) = esker_backends()
@@ -16,10 +18,16 @@ CASES = {
         for name in cases.TYPES
         for rows in (1, 2, 11, 135)
     },
-    "matmul-mixed": (cases.matmul, 5, ["Q4_K", "F32", "Q8_0"]),
+    "matmul-mixed": (cases.matmul, 5, ["Q4_K", "F32", "Q8_0", "Q2_0"]),
     **{
         f"experts-{'-'.join(names)}-{rows}": (cases.experts, rows, names)
-        for names in (["Q4_K", "Q5_K", "Q6_K"], ["F16", "Q4_0", "BF16"], ["F32", "F16", "Q8_0"])
+        for names in (
+            ["Q4_K", "Q5_K", "Q6_K"],
+            ["F16", "Q4_0", "BF16"],
+            ["F32", "F16", "Q8_0"],
+            ["Q2_0", "IQ4_XS", "Q2_0"],
+            ["IQ2_S", "IQ3_S", "IQ4_NL"],
+        )
         for rows in (1, 7, 300)
     },
     **{
@@ -89,16 +97,15 @@ def test_a_window_row_does_not_depend_on_the_others(device, rng, name):
 
 
 @pytest.mark.parametrize("rows", [1, 5])
-@pytest.mark.parametrize("name", cases.SCALE_BYTES)
-@pytest.mark.parametrize("byte", [0x00, 0x7F, 0x80, 0xFF])
-def test_extreme_codes_do_not_overflow(device, rng, name, byte, rows):
-    case = cases.matmul(rng, rows, [name])
-    (op,) = case.ops
-    case.values[op.x][:] = rng.choice([-1, 1], (rows, 1))
-    scales = [at + half for at in cases.SCALE_BYTES[name] for half in (0, 1)]
-    for weight in op.weights:
-        blocks = weight.data.reshape(-1, weight.type.block_bytes)
-        blocks[:, np.delete(np.arange(blocks.shape[1]), scales)] = byte
+@pytest.mark.parametrize("name", [name for name, kind in cases.TYPES.items() if kind.quantized])
+def test_extreme_codes_do_not_overflow(device, rng, name, rows):
+    """Each weight row repeats one byte, and every activation is as large as can be."""
+    kind, case = cases.TYPES[name], cases.Case(rows)
+    blocks = np.repeat(np.arange(256, dtype=np.uint8), kind.block_bytes).reshape(256, -1)
+    set_factors(kind, blocks, np.full((256, 1), 0.01))
+    weight = Weight(name, kind, (256, kind.block_size), cases.fenced(blocks))
+    x = case.given(np.ones((rows, kind.block_size)) * rng.choice([-1, 1], (rows, 1)))
+    case.ops = (ops.MatMul(x, (weight,), 1, (Tensor(256),)),)
     assert_matches_reference(case, device)
 
 

@@ -6,8 +6,14 @@
 
 namespace esker {
 
-// What a weight type needs of its inputs. Each form includes those before it.
-enum class Form { kFloats, kBlocks, kDigits };
+// What weight types need of their inputs, as a set of bits. The last two include kBlocks.
+enum class Form { kFloats = 0, kBlocks = 1, kDigits = 3, kInterleaved = 5 };
+
+constexpr Form operator|(Form a, Form b) { return Form(int(a) | int(b)); }
+constexpr bool includes(Form all, Form part) { return (all | part) == all; }
+
+// Form::kInterleaved transposes each 16 codes as 4 x 4, which is how 2-bit weights come unpacked.
+constexpr int interleaved(int index) { return index / 16 * 16 + index % 4 * 4 + index / 4 % 4; }
 
 struct alignas(16) Int8Block {
   static constexpr int kLength = 32;
@@ -33,12 +39,13 @@ struct Input {
   const float* floats;
   const Int8Block* blocks;
   const Digits* digits;
+  const Int8Block* interleaved;
 
   // What is left after `count` groups of kColumns.
   template <int kColumns>
   Input after(int64_t count) const {
     int64_t skipped = count * (kColumns / Int8Block::kLength);
-    return {floats + count * kColumns, blocks + skipped, digits + skipped};
+    return {floats + count * kColumns, blocks + skipped, digits + skipped, interleaved + skipped};
   }
 };
 
@@ -69,6 +76,14 @@ ESKER_INLINE void split(const Int8Block& __restrict block, Digits& __restrict di
   for (int i = 0; i < Int8Block::kLength; ++i) {
     digits.high[i] = (block.codes[i] + 8) >> 4;
     digits.low[i] = block.codes[i] - 16 * digits.high[i];
+  }
+}
+
+ESKER_INLINE void interleave(const Int8Block& __restrict block, Int8Block& __restrict out) {
+  out = block;
+  for (int first = 0; first < Int8Block::kLength; first += 16) {
+    ESKER_UNROLL
+    for (int i = 0; i < 16; ++i) out.codes[first + i] = block.codes[first + interleaved(i)];
   }
 }
 

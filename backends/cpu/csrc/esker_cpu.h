@@ -165,6 +165,11 @@ ESKER_API void esker_cpu_close(esker_cpu* cpu);
 /* What the length of a row of this type must be a multiple of, or 0 if the type is unknown. */
 ESKER_API int32_t esker_cpu_row_multiple(int32_t type);
 
+/* Gives a type its codebook of [entries, width], once, before any op reads that type. Returns 0 if
+ * the type has no codebook of that shape. */
+ESKER_API int32_t esker_cpu_set_codebook(int32_t type, const int8_t* values, int32_t entries,
+                                         int32_t width);
+
 /* The scratch that an op needs for up to `rows` rows. Reads none of its addresses. */
 ESKER_API int64_t esker_cpu_workspace(const esker_op* op, int32_t rows);
 

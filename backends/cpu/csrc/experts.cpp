@@ -35,7 +35,7 @@ class Experts {
         batches_(scratch.take<Batch>(op.experts + route_count_ / kBatchInputs)),
         gates_(scratch.take<float>(float_routes() * inner_width_)),
         ups_(scratch.take<float>(float_routes() * inner_width_)),
-        x_(op.x, op.hidden, rows, std::max(form(kGate), form(kUp)), scratch),
+        x_(op.x, op.hidden, rows, form(kGate) | form(kUp), scratch),
         inner_(gates_, inner_width_, route_count_, form(kDown), scratch) {}
 
   void run(const Launch& launch) const {

@@ -10,13 +10,16 @@ class InputRows {
   InputRows(const float* floats, int width, int64_t rows, Form form, Scratch& scratch)
       : floats_(floats),
         width_(width),
-        row_blocks_(form >= Form::kBlocks ? width / Int8Block::kLength : 0),
-        row_digits_(form >= Form::kDigits ? row_blocks_ : 0),
+        row_blocks_(includes(form, Form::kBlocks) ? width / Int8Block::kLength : 0),
+        row_digits_(includes(form, Form::kDigits) ? row_blocks_ : 0),
+        row_interleaved_(includes(form, Form::kInterleaved) ? row_blocks_ : 0),
         blocks_(scratch.take<Int8Block>(rows * row_blocks_)),
-        digits_(scratch.take<Digits>(rows * row_digits_)) {}
+        digits_(scratch.take<Digits>(rows * row_digits_)),
+        interleaved_(scratch.take<Int8Block>(rows * row_interleaved_)) {}
 
   Input operator[](int64_t row) const {
-    return {floats_ + row * width_, blocks_ + row * row_blocks_, digits_ + row * row_digits_};
+    return {floats_ + row * width_, blocks_ + row * row_blocks_, digits_ + row * row_digits_,
+            interleaved_ + row * row_interleaved_};
   }
 
   bool is_quantized() const { return row_blocks_ > 0; }
@@ -25,6 +28,7 @@ class InputRows {
     Int8Block& block = blocks_[row * row_blocks_ + index];
     quantize(values, block);
     if (row_digits_) split(block, digits_[row * row_digits_ + index]);
+    if (row_interleaved_) interleave(block, interleaved_[row * row_interleaved_ + index]);
   }
 
   void quantize_row(int64_t row) const {
@@ -38,9 +42,10 @@ class InputRows {
 
  private:
   const float* floats_;
-  int width_, row_blocks_, row_digits_;
+  int width_, row_blocks_, row_digits_, row_interleaved_;
   Int8Block* blocks_;
   Digits* digits_;
+  Int8Block* interleaved_;
 };
 
 }  // namespace esker

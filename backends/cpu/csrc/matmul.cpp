@@ -8,27 +8,8 @@ namespace {
 
 InputRows inputs_of(const esker_matmul& op, int rows, Scratch& scratch) {
   Form form = Form::kFloats;
-  for (int which = 0; which < op.count; ++which)
-    form = std::max(form, form_of(op.weights[which].type));
+  for (int which = 0; which < op.count; ++which) form = form | form_of(op.weights[which].type);
   return {op.x, op.weights[0].columns, rows, form, scratch};
-}
-
-// Here a lane is a block of the one row.
-template <class Type>
-void decode_row(const esker_matrix& weights, int64_t row, float scale, float* out) {
-  int blocks = weights.columns / Type::kWeights;
-  for (int first = 0; first < blocks; first += kLanes) {
-    typename Type::Run runs[Type::kRuns], *next = runs;
-    int count = std::min(kLanes, blocks - first);
-    Blocks lanes(weights.data + (row * blocks + first) * Type::kBytes,
-                 [&](int lane) { return std::min(lane, count - 1) * Type::kBytes; });
-    Type::decode(lanes, [&](const auto& run) { *next++ = run; });
-    for (int i = 0; i < Type::kWeights; ++i) {
-      Floats values = scale * runs[i / Type::Run::kLength].at(i % Type::Run::kLength);
-      for (int lane = 0; lane < count; ++lane)
-        out[(first + lane) * Type::kWeights + i] = values[lane];
-    }
-  }
 }
 
 }  // namespace
@@ -68,8 +49,7 @@ void run(const esker_embed& op, const Launch& launch) {
     int32_t token = op.tokens[row];
     float* out = op.out + row * width;
     if (token < 0 || token >= op.weight.rows) return std::fill(out, out + width, kNaN);
-    with_type(op.weight.type,
-              [&](auto type) { decode_row<decltype(type)>(op.weight, token, op.scale, out); });
+    decode_row(op.weight, token, op.scale, out);
   });
 }
 

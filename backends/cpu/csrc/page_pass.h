@@ -52,7 +52,7 @@ class PagePass {
   // For many queries the keys are a float16 matrix like any other.
   void score_as_matrix() {
     Input inputs[kPassQueries];
-    for (int i = 0; i < count_; ++i) inputs[i] = {queries_[i].query, nullptr, nullptr};
+    for (int i = 0; i < count_; ++i) inputs[i] = {queries_[i].query};
     esker_matrix keys = {reinterpret_cast<uint8_t*>(page_.keys), F16::kId, seen_[count_ - 1],
                          size_};
     Slabs slabs(keys.rows, false);
@@ -88,7 +88,7 @@ class PagePass {
 
     NextPage ahead = ahead_;
     Floats terms[kQueries][kLanes];
-#pragma GCC unroll 1
+    ESKER_LOOP
     for (int key = 0; key < kLanes; key += kKeys) {
       const Half* rows[kKeys];
       for (int k = 0; k < kKeys; ++k)

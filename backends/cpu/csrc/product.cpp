@@ -1,5 +1,6 @@
 #include "product.h"
 
+#include "float_product.h"
 #include "tile.h"
 #include "weight_types.h"
 
@@ -12,39 +13,70 @@ constexpr int kPanelBytes = 20 * 1024;  // leaves room in L1 for a tile's inputs
 
 constexpr int kPrefetchLead = 320;
 
-// Calls use(run, block, the run's index in the block) for some blocks of one vector of a slab.
-template <class Type, class Use>
-ESKER_INLINE void decode(const esker_matrix& weights, Slab slab, int vector, int first_block,
-                         int end_block, Use use) {
-  constexpr int kFetches = kLanes * ((Type::kBytes + kCacheLine - 1) / kCacheLine);
+template <class Type>
+ESKER_INLINE Blocks blocks_of(const esker_matrix& weights, Slab slab, int vector, int first_block) {
   int64_t row_bytes = weights.columns / Type::kWeights * Type::kBytes;
-  Blocks blocks(weights.data + first_block * Type::kBytes, [&](int lane) {
-    return std::min(slab.row(vector, lane), weights.rows - 1) * row_bytes;
-  });
-  for (int64_t block = first_block; block < end_block; ++block, blocks.advance(Type::kBytes)) {
-    int index = 0;
+  return {weights.data + first_block * Type::kBytes,
+          [&](int lane) { return std::min(slab.row(vector, lane), weights.rows - 1) * row_bytes; }};
+}
+
+// Calls use(run, block, the run's index in the block) for the next `count` blocks.
+template <class Type, class Use>
+ESKER_INLINE void decode(Blocks blocks, int count, Use use) {
+  constexpr int kFetches = kLanes * ((Type::kBytes + kCacheLine - 1) / kCacheLine);
+  constexpr bool kFetchesByRun = Type::kUnrolled && Type::kBytes > kCacheLine;
+  constexpr int kLineBlocks = std::max(1, kCacheLine / Type::kBytes);
+  // Decoders jump about within a block. The hardware sees streams only if these go in order.
+  auto prefetch = [&](int first, int end) ESKER_INLINE_LAMBDA {
+    ESKER_UNROLL
+    for (int i = first; i < end; ++i)
+      blocks.prefetch(i % kLanes, kPrefetchLead + i / kLanes * kCacheLine);
+  };
+  for (int64_t block = 0, due = 0; block < count; ++block, blocks.advance(Type::kBytes)) {
+    if (!kFetchesByRun && block == due) {
+      prefetch(0, kFetches);
+      due += kLineBlocks;
+    }
+    unsigned index = 0;
     Type::decode(blocks, [&](const auto& run) ESKER_INLINE_LAMBDA {
-      // Decoders jump about within a block. The hardware sees streams only if these go in order.
-      ESKER_UNROLL
-      for (int i = index * kFetches / Type::kRuns; i < (index + 1) * kFetches / Type::kRuns; ++i)
-        blocks.prefetch(i % kLanes, kPrefetchLead + i / kLanes * kCacheLine);
+      if constexpr (kFetchesByRun)
+        prefetch(index * kFetches / Type::kRuns, (index + 1) * kFetches / Type::kRuns);
       use(run, block, index++);
     });
   }
 }
 
+// The runs go to every kTileVectors-th place of `runs`.
+template <class Type>
+ESKER_NOINLINE void decode_into(const Blocks& blocks, int count, typename Type::Run* runs) {
+  decode<Type>(blocks, count, [&](const auto& run, int64_t, unsigned) ESKER_INLINE_LAMBDA {
+    *runs = run;
+    runs += kTileVectors;
+  });
+}
+
 // One input uses each run straight from the registers.
 template <class Type>
-void multiply_one(const esker_matrix& weights, Slab slab, Input input, SlabSums& out) {
+ESKER_NOINLINE void multiply_one(const esker_matrix& weights, Slab slab, Input input,
+                                 SlabSums& out) {
   for (int v = 0; v < slab.vectors; ++v) {
     Tile<Floats, 1, 1> sums = {};
-    decode<Type>(weights, slab, v, 0, weights.columns / Type::kWeights,
-                 [&](const auto& run, int64_t block, int index) ESKER_INLINE_LAMBDA {
+    decode<Type>(blocks_of<Type>(weights, slab, v, 0), weights.columns / Type::kWeights,
+                 [&](const auto& run, int64_t block, unsigned index) ESKER_INLINE_LAMBDA {
                    Input rest = input.after<Type::kWeights>(block);
                    accumulate(&run, &rest, index, sums);
                  });
     store(out.rows + v * kLanes, sums);
   }
+}
+
+template <class Type>
+ESKER_NOINLINE void multiply_floats(const esker_matrix& weights, Slab slab, const Input* inputs,
+                                    int count, SlabSums* out) {
+  for (int v = 0; v < slab.vectors; ++v)
+    FloatProduct<Type>(weights, slab, v).multiply(inputs, count, [&](int i) {
+      return out[i].rows + v * kLanes;
+    });
 }
 
 // Fetches some memory into L2, a part at each step of work that leaves the bus idle.
@@ -92,8 +124,8 @@ struct Panel {
 };
 
 template <class Type>
-void multiply_many(const esker_matrix& weights, Slab slab, const Input* inputs, int count,
-                   SlabSums* out) {
+ESKER_NOINLINE void multiply_many(const esker_matrix& weights, Slab slab, const Input* inputs,
+                                  int count, SlabSums* out) {
   using Run = typename Type::Run;
   constexpr int kPanelBlocks = Panel<Run>::kCapacity / Type::kRuns,
                 kTileRows = kTileVectors * kLanes;
@@ -106,12 +138,10 @@ void multiply_many(const esker_matrix& weights, Slab slab, const Input* inputs, 
       panel.first_vector = vector;
       panel.first_run = first * Type::kRuns;
       panel.end_run = end * Type::kRuns;
-#pragma GCC unroll 1
+      ESKER_LOOP
       for (int v = 0; v < kTileVectors; ++v)
-        decode<Type>(weights, slab, vector + v, first, end,
-                     [&](const Run& run, int64_t block, int index) ESKER_INLINE_LAMBDA {
-                       panel.runs[(block - first) * Type::kRuns + index][v] = run;
-                     });
+        decode_into<Type>(blocks_of<Type>(weights, slab, vector + v, first), end - first,
+                          panel.runs[0] + v);
 
       // As much of the next tile's rows as this panel is of its own.
       int64_t next_block = int64_t{slab.row(vector) + kTileRows} * blocks + kTileRows * first;
@@ -122,13 +152,47 @@ void multiply_many(const esker_matrix& weights, Slab slab, const Input* inputs, 
   }
 }
 
+// Lane i of the runs is the i-th of `blocks` consecutive blocks.
+template <class Run>
+ESKER_NOINLINE void spread(const Run* runs, int block_runs, int blocks, float scale, float* out) {
+  for (int run = 0; run < block_runs; ++run) {
+    ESKER_LOOP
+    for (int i = 0; i < Run::kLength; ++i) {
+      float values[kLanes];
+      store(values, scale * runs[run * kTileVectors].at(i));
+      ESKER_LOOP
+      for (int lane = 0; lane < blocks; ++lane)
+        out[(lane * block_runs + run) * Run::kLength + i] = values[lane];
+    }
+  }
+}
+
 }  // namespace
+
+void decode_row(const esker_matrix& weights, int64_t row, float scale, float* out) {
+  with_type(weights.type, [&](auto type) {
+    using Type = decltype(type);
+    int blocks = weights.columns / Type::kWeights;
+    for (int first = 0; first < blocks; first += kLanes) {
+      typename Type::Run runs[Type::kRuns * kTileVectors];
+      int count = std::min(kLanes, blocks - first);
+      Blocks lanes(weights.data + (row * blocks + first) * Type::kBytes,
+                   [&](int lane) { return std::min(lane, count - 1) * Type::kBytes; });
+      decode_into<Type>(lanes, 1, runs);
+      spread(runs, Type::kRuns, count, scale, out + first * Type::kWeights);
+    }
+  });
+}
 
 void multiply(const esker_matrix& weights, Slab slab, const Input* inputs, int count,
               SlabSums* sums) {
   with_type(weights.type, [&](auto type) {
     using Type = decltype(type);
-    if (count == 1) return multiply_one<Type>(weights, slab, *inputs, *sums);
+    if constexpr (Type::Run::kForm == Form::kFloats) {
+      if (count <= kWindowRows) return multiply_floats<Type>(weights, slab, inputs, count, sums);
+    } else {
+      if (count == 1) return multiply_one<Type>(weights, slab, *inputs, *sums);
+    }
     multiply_many<Type>(weights, slab, inputs, count, sums);
   });
 }

@@ -8,7 +8,7 @@ namespace esker {
 // Work is handed out by slabs of weight rows and batches of inputs. A slab's results fill one
 // Int8Block, and a batch stays in L2 while slabs pass over it.
 constexpr int kSlabRows = Int8Block::kLength, kSlabVectors = kSlabRows / kLanes;
-constexpr int kBatchInputs = 128;
+constexpr int kBatchInputs = 128, kWindowRows = 32;
 
 struct alignas(64) SlabSums {
   float rows[kSlabRows];
@@ -24,8 +24,11 @@ struct Slab {
 };
 
 // sums[i] gets the products of the slab's rows with inputs[i]. To the last bit, a product depends
-// neither on the other inputs nor on how the matrix was cut.
+// neither on how the matrix was cut nor, up to kWindowRows of them, on the other inputs.
 void multiply(const esker_matrix& weights, Slab slab, const Input* inputs, int count,
               SlabSums* sums);
+
+// out = scale * weights[row].
+void decode_row(const esker_matrix& weights, int64_t row, float scale, float* out);
 
 }  // namespace esker

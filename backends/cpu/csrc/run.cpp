@@ -73,6 +73,12 @@ int32_t esker_cpu_row_multiple(int32_t id) {
   return multiple;
 }
 
+int32_t esker_cpu_set_codebook(int32_t id, const int8_t* values, int32_t entries, int32_t width) {
+  bool taken = false;
+  esker::with_type(id, [&](auto type) { taken = type.set_codebook(values, entries, width); });
+  return taken;
+}
+
 int64_t esker_cpu_workspace(const esker_op* op, int32_t rows) {
   int64_t bytes = 0;
   with_record(*op, [&](const auto& record) { bytes = esker::workspace(record, rows); });

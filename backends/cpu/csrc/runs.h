@@ -33,6 +33,14 @@ struct Bytes {
         [&](int i) { return i < kWords ? words[i] : other.words[i - kWords]; });
   }
 
+  // The low nibbles, then the high ones.
+  ESKER_INLINE Bytes<2 * kCount> nibbles() const { return bits(0, 4).followed_by(bits(4, 4)); }
+
+  // The `width` bits from bit `first` on, which lie in one word.
+  ESKER_INLINE Words field(unsigned first, int width) const {
+    return words[first / 32] >> first % 32 & ((1u << width) - 1);
+  }
+
   ESKER_INLINE Floats unsigned_at(int index) const {
     return to_floats(Ints(words[index / 4] >> index % 4 * 8 & 0xFF));
   }
@@ -55,6 +63,12 @@ struct Bytes {
     return result;
   }
 };
+
+// part(0) to part(3), one after another.
+template <class PartAt>
+ESKER_INLINE auto joined(PartAt part) {
+  return part(0).followed_by(part(1)).followed_by(part(2).followed_by(part(3)));
+}
 
 // A block of each lane's row.
 class Blocks {
@@ -104,6 +118,14 @@ struct CenteredRun {
   Floats at(int index) const { return weigh(codes.unsigned_at(index), splat(1)); }
 };
 
+// A CenteredRun of 32 whose codes are in the order of Form::kInterleaved.
+template <int kBits, int kZero>
+struct InterleavedRun : CenteredRun<32, kBits, kZero> {
+  static constexpr Form kForm = Form::kInterleaved;
+
+  Floats at(int index) const { return CenteredRun<32, kBits, kZero>::at(interleaved(index)); }
+};
+
 // These are scale * code + offset.
 template <int kCount, int kBits>
 struct OffsetRun {
@@ -127,6 +149,17 @@ struct FloatRun {
   Floats weights[kLength];
 
   Floats at(int index) const { return weights[index]; }
+};
+
+// A type's `decode` hands a block's runs to `emit`, in order, and reads nothing outside the block.
+template <int kGgufId, int kBlockWeights, int kBlockBytes, class BlockRun>
+struct WeightType {
+  static constexpr int kId = kGgufId, kWeights = kBlockWeights, kBytes = kBlockBytes;
+  static constexpr int kRuns = kBlockWeights / BlockRun::kLength;
+  static constexpr bool kUnrolled = true;  // each run's index is known at compile time
+  using Run = BlockRun;
+
+  static bool set_codebook(const int8_t*, int, int) { return false; }
 };
 
 }  // namespace esker

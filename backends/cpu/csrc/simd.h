@@ -1,5 +1,5 @@
-// The vector layer: all that differs between instruction sets. Arithmetic on these types is the
-// compiler's own, so only what it cannot express is here, each with a portable form.
+// The vector layer: with lookup.h, all that differs between instruction sets. Arithmetic on these
+// types is the compiler's own, so only what it cannot express is here, each with a portable form.
 #pragma once
 #include <cstdint>
 #include <cstring>
@@ -11,7 +11,8 @@
 #define ESKER_INLINE inline __attribute__((always_inline))
 #define ESKER_INLINE_LAMBDA __attribute__((always_inline))
 #define ESKER_NOINLINE __attribute__((noinline))
-#define ESKER_UNROLL _Pragma("GCC unroll 16")
+#define ESKER_UNROLL _Pragma("GCC unroll 32")
+#define ESKER_LOOP _Pragma("GCC unroll 1")
 
 namespace esker {
 
@@ -109,6 +110,18 @@ ESKER_INLINE Floats load_halves(const Half* from) {
   return _mm256_cvtph_ps(load<__m128i>(from));
 #else
   return split_halves(Words{from[0], from[1], from[2], from[3]}).low;
+#endif
+}
+
+// Consecutive 16-bit values, each in the low half of a lane.
+ESKER_INLINE Words load_shorts(const void* from) {
+#if defined(__AVX512VNNI__)
+  return Words(_mm512_cvtepu16_epi32(load<__m256i>(from)));
+#elif defined(__AVX2__)
+  return Words(_mm256_cvtepu16_epi32(load<__m128i>(from)));
+#else
+  using Narrow = uint16_t __attribute__((vector_size(2 * kLanes)));
+  return __builtin_convertvector(load<Narrow>(from), Words);
 #endif
 }
 

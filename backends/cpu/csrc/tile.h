@@ -50,6 +50,9 @@ ESKER_INLINE void accumulate(const Run* runs, const Input* inputs, size_t index,
                              Tile<Floats, kInputs, kVectors>& sums) {
   constexpr int kBlockRuns = Int8Block::kLength / Run::kLength;
   size_t block = index / kBlockRuns, part = index % kBlockRuns, start = part * Run::kLength;
+  auto block_of = [&](int i) -> const Int8Block& {
+    return (Run::kForm == Form::kInterleaved ? inputs[i].interleaved : inputs[i].blocks)[block];
+  };
 
   Tile<Ints, kInputs, kVectors> dots = {};
   if constexpr (Run::kForm == Form::kDigits) {
@@ -58,11 +61,11 @@ ESKER_INLINE void accumulate(const Run* runs, const Input* inputs, size_t index,
     add_dots<Digits::kLargest>(
         runs, [&](int i) { return inputs[i].digits[block].high + start; }, 16, dots);
   } else {
-    add_dots<127>(runs, [&](int i) { return inputs[i].blocks[block].codes + start; }, 1, dots);
+    add_dots<127>(runs, [&](int i) { return block_of(i).codes + start; }, 1, dots);
   }
 
   for_tile<kInputs, kVectors>([&](int i, int v) ESKER_INLINE_LAMBDA {
-    const Int8Block& x = inputs[i].blocks[block];
+    const Int8Block& x = block_of(i);
     Floats x_sum = splat(kBlockRuns == 1 ? x.sum : x.half_sums[part]);
     sums.at[i][v] =
         fma(runs[v].weigh(to_floats(dots.at[i][v]), x_sum), splat(x.scale), sums.at[i][v]);

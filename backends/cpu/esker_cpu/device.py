@@ -6,9 +6,16 @@ from typing import Any
 from esker.device import DeviceInfo, DeviceOptions, Executable, ExpertWorker, HostDevice
 from esker.errors import DeviceError, UnavailableError
 from esker.host import available_memory, processor_name
-from esker.tensor import WINDOW_ROWS, WORKSPACE, Bindings, Program, ops
+from esker.tensor import BLOCK_TYPES, WINDOW_ROWS, WORKSPACE, Bindings, Program, ops
 
-from .library import INSTRUCTION_SETS, available_instruction_sets, fingerprint, interface, load
+from .library import (
+    INSTRUCTION_SETS,
+    available_instruction_sets,
+    fingerprint,
+    give_codebook,
+    interface,
+    load,
+)
 from .lowering import can_lower, lower
 
 MAX_THREADS = 1024
@@ -45,7 +52,7 @@ class CpuDevice(HostDevice):
             is_host=True,
             prompt_rows=512,
         )
-        self._library = load(name)
+        self._name, self._library = name, load(name)
         handle = self._library.esker_cpu_open(options.threads)
         if not handle:
             raise UnavailableError(
@@ -63,11 +70,15 @@ class CpuDevice(HostDevice):
         for op in program.ops:
             if not self.supports(op):
                 raise DeviceError(f"The CPU cannot run {op} at this shape. Use another model file.")
+            for weight in op.bank.parts if isinstance(op, ops.ExpertRows) else op.constants:
+                give_codebook(self._name, weight.type)
         records = lower(program, self._library, bindings)
         address = bindings[WORKSPACE] if self._workspace(records, program.rows) else 0
         return _Records(self, records, interface().cast("void *", address), program.rows)
 
     def expert_worker(self) -> ExpertWorker:
+        for kind in BLOCK_TYPES:
+            give_codebook(self._name, kind)
         context = int(interface().cast("uintptr_t", self._open_handle()))
         return ExpertWorker(self._library.esker_cpu_expert_fn(), context)
 

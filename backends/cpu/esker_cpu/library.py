@@ -10,6 +10,7 @@ from typing import Any
 from cffi import FFI
 
 from esker.errors import UnavailableError
+from esker.tensor import BlockType
 
 INSTRUCTION_SETS = ("avx512", "avx2", "avx", "baseline")
 """The fastest first."""
@@ -38,6 +39,18 @@ def load(name: str) -> Any:
         return interface().dlopen(str(path))
     except OSError as error:
         raise UnavailableError(f"{path} does not load ({error}). Reinstall esker.") from error
+
+
+@cache
+def give_codebook(name: str, kind: BlockType) -> None:
+    """Before the library first reads a type. Only on demand, as the gguf package loads slowly."""
+    if (codebook := kind.codebook()) is None:
+        return
+    values = interface().from_buffer("int8_t[]", codebook)
+    if not load(name).esker_cpu_set_codebook(kind.id, values, *codebook.shape):
+        raise UnavailableError(
+            f"The CPU backend has no place for {kind.name}'s codebook. Reinstall it."
+        )
 
 
 def fingerprint(name: str) -> str:
