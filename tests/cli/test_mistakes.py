@@ -111,11 +111,11 @@ def test_a_rope_scaled_by_one_is_not_scaled():
 
 @pytest.mark.parametrize(
     ("kind", "phrase"),
-    [(BlockType("Q2_K", 10, 256, 84), "Q2_K"), (BlockType("?", 999, 256, 84), "999")],
+    [(BlockType("TQ2_0", 35, 256, 66), "TQ2_0"), (BlockType("?", 999, 256, 84), "999")],
 )
 def test_an_unknown_weight_type(kind, phrase):
     old = model_file().weights["blk.1.attn_q.weight"]
-    new = replace(old, type=kind, data=np.zeros((256, 84), np.uint8))
+    new = replace(old, type=kind, data=np.zeros((256, kind.block_bytes), np.uint8))
     save(model_file(weights={old.name: new}), Path("bad.gguf"))
     esker("run", "bad.gguf", *ASK, *ON_CPU).assert_refused("blk.1.attn_q.weight", phrase)
 

@@ -30,7 +30,8 @@ def cpu():
 
 def plan(device, model=None, free_ram=16 * GIB, supports=None, **wishes):
     model = model or tiny.transformer()
-    machine = Machine(device.info, free_ram, supports or device.supports, device.workspace)
+    machine = Machine.around(device)
+    machine = replace(machine, free_ram=free_ram, supports=supports or device.supports)
     return plan_stage(model, range(len(model.blocks)), machine, Wishes(**wishes))
 
 
@@ -57,7 +58,7 @@ def random_case(seed):
         row_buckets=pick((1, 2, 4, 8, 16, 32), (32,), tuple(range(1, 33))),
     )
     wishes = {
-        "model": replace(pick(tiny.transformer, tiny.hybrid)(), context=pick(330, 450)),
+        "model": replace(pick(tiny.transformer, tiny.MODELS["flash"])(), context=pick(330, 450)),
         "free_ram": pick(16 * GIB, GIB, RAM_RESERVE + 300_000),
         "vram": card.info.overhead + int(rng.uniform(0.5, 6) * MIB),
         "context": pick(None, None, 1, 2, 63, 64, 65, 200),

@@ -2,14 +2,15 @@
 
 import logging
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from ..device import API_VERSION, Backend, Device, DeviceOptions
+from ..device import Backend, Device, DeviceInfo, DeviceOptions
 from ..errors import EskerError, UnavailableError
+from ..hooks.backends import blaming, count_devices
 from ..hooks.registry import backends, find_backend
+from ..hooks.survey import Sighting, survey
 from ..host import usable_cores
 from ..host.settings import Settings
 from ..host.sizes import parse_size
@@ -49,32 +50,6 @@ def device_options(settings: Settings) -> DeviceOptions:
     return DeviceOptions(settings.threads or usable_cores(), settings.option)
 
 
-def count_devices(backend: Backend) -> int:
-    if backend.api != API_VERSION:
-        raise UnavailableError(
-            f"The {backend.name} backend is for interface {backend.api}, and esker has"
-            f" {API_VERSION}. Update the older of the two."
-        )
-    with _blaming(backend):
-        count = backend.count()
-    if not count:
-        raise UnavailableError(f"The {backend.name} backend finds no device. Check the driver.")
-    return count
-
-
-@contextmanager
-def _blaming(backend: Backend) -> Iterator[None]:
-    """A driver or a plugin can fail in any way, and other backends must still work."""
-    try:
-        yield
-    except EskerError:
-        raise
-    except Exception as error:
-        raise UnavailableError(
-            f"The {backend.name} backend does not start ({error!r}). Reinstall it and its driver."
-        ) from error
-
-
 def find_device(choice: DeviceChoice) -> Backend:
     backend = find_backend(choice.backend)
     if choice.index >= (count := count_devices(backend)):
@@ -86,37 +61,55 @@ def find_device(choice: DeviceChoice) -> Backend:
 
 
 def open_device(choice: DeviceChoice, options: DeviceOptions) -> Device:
-    if choice.backend == "auto":
-        return _open_best(options)
+    """For auto, the first of its candidates."""
+    choice = candidates(choice, options)[0]
     backend = find_device(choice)
-    with _blaming(backend):
+    with blaming(backend):
         return backend.open(choice.index, options)
 
 
-def _open_best(options: DeviceOptions) -> Device:
-    for backend in sorted(backends().values(), key=lambda backend: -backend.priority):
-        if backend.priority > 0:
-            try:
-                return open_device(DeviceChoice(backend.name), options)
-            except EskerError as error:
-                log.warning("Not using %s: %s", backend.name, error)
-    return open_device(DeviceChoice(HOST_BACKEND), options)
+def candidates(choice: DeviceChoice, options: DeviceOptions) -> list[DeviceChoice]:
+    """The devices to try, in order. For auto they are the cards, best first, and then the CPU."""
+    if choice.backend != "auto":
+        return [choice]
+    sightings = survey((each for each in backends().values() if each.priority > 0), options)
+    cards = [card for card in _by_card(sightings) if card[0].kind != "processor"]
+    cards.sort(key=lambda card: (card[0].kind != "card", -max(i.free_memory for i in card)))
+    best = find_backend(cards[0][0].backend).priority if cards else 0
+    for each in sightings:
+        if each.reason:
+            outranks = find_backend(each.backend).priority >= best
+            level = logging.WARNING if outranks else logging.INFO
+            log.log(level, "Not using %s: %s", each.label, each.reason)
+    found = [replace(choice, backend=i.backend, index=i.index) for card in cards for i in card]
+    return [*found, DeviceChoice(HOST_BACKEND)]
+
+
+def _by_card(sightings: Iterable[Sighting]) -> list[list[DeviceInfo]]:
+    """Each card as its drivers see it, the preferred one first."""
+    known = backends()
+    cards: dict[str, list[DeviceInfo]] = {}
+    for each in sorted(sightings, key=lambda each: -known[each.backend].priority):
+        if each.info:
+            info = replace(each.info, backend=each.backend, index=each.index or 0)
+            cards.setdefault((info.identity or info.label).lower(), []).append(info)
+    return list(cards.values())
 
 
 def describe_devices(options: DeviceOptions) -> Iterator[dict[str, Any]]:
-    for backend in backends().values():
-        try:
-            count = count_devices(backend)
-        except EskerError as error:
-            yield {"backend": backend.name, "available": False, "reason": str(error)}
-            continue
-        for index in range(count):
-            found = {"backend": backend.name, "device": f"{backend.name}:{index}"}
-            try:
-                with _blaming(backend), backend.open(index, options) as device:
-                    info = device.info
-            except EskerError as error:
-                yield found | {"available": False, "reason": str(error)}
-                continue
-            details = {"name": info.name, "driver": info.driver, "free_memory": info.free_memory}
-            yield {**found, "available": True, "reason": None, **details}
+    """A card is described once. Its other drivers say which it is the same as."""
+    sightings = survey(backends().values(), options)
+    same_as = {info.label: card[0].label for card in _by_card(sightings) for info in card[1:]}
+    for each in sightings:
+        entry: dict[str, Any] = {"backend": each.backend}
+        if each.index is not None:
+            entry["device"] = each.label
+        entry |= {"available": bool(each.info), "reason": each.reason}
+        if each.label in same_as:
+            entry["same_as"] = same_as[each.label]
+        elif info := each.info:
+            entry |= {"name": info.name, "driver": info.driver, "identity": info.identity}
+            entry |= asdict(each.status)
+            if each.status.free_memory is None:
+                entry["free_memory"] = info.free_memory
+        yield entry

@@ -12,18 +12,23 @@ from ..device import Device
 from ..engine.pipeline import Pipeline
 from ..engine.residency import Host
 from ..engine.stage import Stage
+from ..errors import DeviceError, MemoryBudgetError, UnavailableError
 from ..formats import ModelFile, progress_bars, read_gguf, resolve_model
 from ..hooks import checkpoint_importers
 from ..hooks.registry import find_architecture, find_cache_policy
 from ..host import storage_root
 from ..host.settings import Settings, read_settings
 from ..host.sizes import format_size
-from ..nn.model import build_model
+from ..nn.model import Model, build_model, trace_layers
+from ..nn.options import ModelOptions
+from ..placement.fallback import check_op_names, describe_fallback
 from ..placement.plan import Handoff, Machine, StagePlan, Wishes
 from ..placement.planner import plan_stage
+from ..tensor import Program
 from .devices import (
     HOST_BACKEND,
     DeviceChoice,
+    candidates,
     chosen_device,
     device_options,
     find_device,
@@ -55,14 +60,39 @@ def open_runtime(model: str | os.PathLike[str] | None, **options: Any) -> Runtim
 
 
 def start_runtime(file: ModelFile, settings: Settings) -> Runtime:
-    model = build_model(find_architecture(file), file)
-    choice = chosen_device(settings)
+    options = ModelOptions(**{name: getattr(settings, name) for name in vars(ModelOptions())})
+    model = build_model(find_architecture(file), file, options)
+    program, _ = trace_layers(model, range(len(model.blocks)))
+    check_op_names(settings.on_cpu, program)
+    *cards, last = candidates(chosen_device(settings), device_options(settings))
+    for choice in cards:
+        try:
+            runtime = _start_on(choice, file, model, program, settings)
+        except (UnavailableError, DeviceError, MemoryBudgetError) as error:
+            if isinstance(error, MemoryBudgetError) and (settings.vram or choice.budget):
+                raise  # the budget is the mistake, and the CPU would only hide it
+            log.warning("Not using %s:%d: %s", choice.backend, choice.index, error)
+            continue
+        if len(cards) > 1:
+            log.warning("Using %s (%s).", runtime.plan.device, runtime.device.info.name)
+        return runtime
+    return _start_on(last, file, model, program, settings)
+
+
+def _start_on(
+    choice: DeviceChoice, file: ModelFile, model: Model, program: Program, settings: Settings
+) -> Runtime:
+    options = device_options(settings)
     with ExitStack() as resources:
-        device = resources.enter_context(open_device(choice, device_options(settings)))
+        device = resources.enter_context(open_device(choice, options))
+        cpu = None
+        if choice.backend != HOST_BACKEND:
+            plain = replace(options, settings={})
+            cpu = resources.enter_context(open_device(DeviceChoice(HOST_BACKEND), plain))
         wishes = _wishes(settings, device, choice)
-        plan = plan_stage(model, range(len(model.blocks)), Machine.around(device), wishes)
+        plan = plan_stage(model, range(len(model.blocks)), Machine.around(device, cpu), wishes)
         _report(plan, device)
-        host = None if plan.handoff is Handoff.NONE else _open_host(file, settings, resources)
+        host = _host(cpu, options.threads, file, plan, settings) if cpu else None
         pipeline = resources.enter_context(closing(Pipeline([Stage(plan, device, host)])))
         return Runtime(file, model, device, plan, pipeline, resources.pop_all())
 
@@ -78,12 +108,11 @@ def _wishes(settings: Settings, device: Device, choice: DeviceChoice) -> Wishes:
     return replace(wishes, vram=min(choice.budget, wishes.vram or choice.budget))
 
 
-def _open_host(file: ModelFile, settings: Settings, resources: ExitStack) -> Host:
-    options = replace(device_options(settings), settings={})
-    cpu = resources.enter_context(open_device(DeviceChoice(HOST_BACKEND), options))
+def _host(cpu: Device, threads: int, file: ModelFile, plan: StagePlan, settings: Settings) -> Host:
     policy = find_cache_policy(settings.cache_policy)
-    profile = _profile_path(file, policy.name) if settings.cache_profile else None
-    return Host(cpu, options.threads, policy.create, profile)
+    has_profile = settings.cache_profile and plan.handoff is not Handoff.NONE
+    profile = _profile_path(file, policy.name) if has_profile else None
+    return Host(cpu, threads, policy.create, profile)
 
 
 def _profile_path(file: ModelFile, policy: str) -> Path | None:
@@ -102,7 +131,12 @@ def _profile_path(file: ModelFile, policy: str) -> Path | None:
 def _report(plan: StagePlan, device: Device) -> None:
     sizes = ", ".join(f"{name} {format_size(nbytes)}" for name, nbytes in plan.bytes.items())
     log.info("%s (%s): %s", plan.device, device.info.name, sizes)
-    log.info("Context %d, chunk %d, hand-off %s", plan.context, plan.chunk, plan.handoff)
+    chunk = str(plan.chunk)
+    if plan.prompts and (least := plan.prompts[-1].program.rows) < plan.chunk:
+        chunk += f" ({least} when the context is full)"
+    log.info("Context %d, chunk %s, hand-off %s", plan.context, chunk, plan.handoff)
+    if plan.fallback:
+        log.warning("%s", describe_fallback(plan))
     if plan.handoff is not Handoff.NONE:
         experts = plan.window.expert_bytes
         log.info("The cache holds up to %.0f%% of the experts", 100 * plan.slots.nbytes / experts)

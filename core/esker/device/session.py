@@ -60,15 +60,17 @@ class Session:
         self.device.upload(address, contiguous)
         self.finish()
 
-    def close(self) -> None:
-        """Frees everything, unless the device failed and might still be writing to it."""
+    def close(self) -> bool:
+        """Frees everything. False if the device failed, and so might still be writing to it."""
         try:
             for queue in Queue:
                 self.finish(queue)
         except DeviceError:
             self.abandon()
+            return False
         while self._buffers:
             self.device.free(self._buffers.pop())
+        return True
 
     def abandon(self) -> None:
         _abandoned.extend(self._buffers)

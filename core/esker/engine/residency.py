@@ -17,11 +17,11 @@ from ..experts.costs import ALWAYS_PULL, NEVER_PULL, MissCosts, kind_of, stored_
 from ..experts.dispatcher import Dispatcher
 from ..experts.policy import load_profile, save_profile
 from ..experts.store import ExpertStore
-from ..placement.footprint import staging_bytes
-from ..placement.plan import Handoff, StagePlan
+from ..placement.plan import Handoff, PromptPlan, StagePlan
 from ..tensor import ExpertBank, Program, aligned
 from .buffers import Buffers
-from .passes import DoorbellPass, Pass, ResidentPass, SegmentedPass, StreamedPass
+from .passes import DoorbellPass, Pass, ResidentPass, SegmentedPass
+from .streaming import StreamedPass
 
 _COPY_SECONDS_PER_STEP = 5e-4
 _MOST_COPIES_PER_STEP = 8
@@ -29,7 +29,7 @@ _MOST_COPIES_PER_STEP = 8
 
 @dataclass(frozen=True)
 class Host:
-    """What a card's stage needs of the host when not every expert fits."""
+    """What a card's stage needs of the host for the experts, ops and state that it lacks."""
 
     cpu: Device
     threads: int
@@ -47,7 +47,7 @@ def place_weights(session: Session, plan: StagePlan) -> dict[Any, int]:
     for weight in plan.weights:
         session.device.store_weight(address, weight)
         addresses[weight] = address
-        address += aligned(weight.nbytes)
+        address += aligned(session.device.weight_bytes(weight))
     for weight in plan.pinned_weights:
         pinned = session.pinned(np.uint8, aligned(weight.nbytes), zeroed=False)
         pinned[: weight.nbytes] = weight.data.reshape(-1)
@@ -78,7 +78,7 @@ class ResidentExperts:
     def window_pass(self, buffers: Buffers) -> Pass:
         return ResidentPass(self._session, buffers, buffers.program)
 
-    def prompt_pass(self, buffers: Buffers, body: Program) -> Pass:
+    def prompt_pass(self, buffers: Buffers, body: Program, prompt: PromptPlan) -> Pass:
         return ResidentPass(self._session, buffers, body)
 
     def populate(self) -> None:
@@ -156,9 +156,9 @@ class CachedExperts:
             return DoorbellPass(buffers, self.cache, self._dispatcher)
         return SegmentedPass(self._session, buffers, self.cache, self._dispatcher)
 
-    def prompt_pass(self, buffers: Buffers, body: Program) -> Pass:
-        end, each = buffers.address + self._plan.prompt_bytes, staging_bytes(body)
-        return StreamedPass(self._session, buffers, body, self.cache, (end - 2 * each, end - each))
+    def prompt_pass(self, buffers: Buffers, body: Program, prompt: PromptPlan) -> Pass:
+        staging = buffers.address + prompt.scratch_bytes
+        return StreamedPass(self._session, buffers, body, self.cache, staging, prompt.staging_bytes)
 
     def refill(self) -> None:
         self.cache.fill()

@@ -1,34 +1,24 @@
 """A run of layers on one device, with its own Programs, state and expert cache."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from ..device import Device, Executable
+from ..device import Device
 from ..device.session import Session
-from ..device.slabs import Lease, SlabAllocator
+from ..device.slabs import SlabAllocator
 from ..errors import DeviceError
 from ..experts import ExpertCounts
 from ..placement.plan import Handoff, StagePlan
 from ..state.layout import SavedSequence
 from ..state.sequences import Sequences
-from ..tensor import EXPERTS, PAGES, STATES, WINDOW_ROWS
-from ..tensor.ops import SelectRows
+from ..tensor import EXPERTS, WINDOW_ROWS, Program
 from . import inputs
 from .buffers import Buffers
-from .messages import Batch, Draw, Result, Span
-from .passes import Pass
+from .host_half import HostHalf, place_state
+from .messages import Batch, Result, Span
+from .readers import PromptReader, WindowReader
 from .residency import CachedExperts, Host, ResidentExperts, place_weights
-
-
-@dataclass(frozen=True)
-class _Prompt:
-    buffers: Buffers
-    body: Pass
-    head: Executable | None
 
 
 class Stage:
@@ -37,11 +27,16 @@ class Stage:
     def __init__(self, plan: StagePlan, device: Device, host: Host | None = None) -> None:
         self.plan = plan
         self._session = Session(device)
+        self._host_half = HostHalf(plan, host.cpu) if host else None
         self._experts: ResidentExperts | CachedExperts | None = None
         self._failure: str | None = None
         self._tentative: tuple[Span, ...] = ()
-        self._prompt_lease: Lease | None = None
+        self._rows_run = 0
+        host_banks = plan.fallback.program.banks if plan.fallback else []
+        self._host_routings = sum(bank.top_k for bank in host_banks)
         try:
+            if not host and plan.needs_cpu:
+                raise ValueError("this plan needs a host")
             self._load(host)
         except BaseException:
             self.close()
@@ -57,44 +52,37 @@ class Stage:
         )
         self.sequences = Sequences(
             session,
-            self.slabs,
+            place_state(plan, session, self.slabs, self._host_half),
             plan.state,
             plan.context,
             plan.sequences,
             tables + plan.window.expert_table_bytes,
         )
-        if plan.handoff is Handoff.NONE:
-            self._experts = ResidentExperts(session, plan, self.slabs, tables)
-        elif host:
+        if host and plan.handoff is not Handoff.NONE:
             self._experts = CachedExperts(session, plan, self.slabs, tables, host)
         else:
-            raise ValueError("a stage with an expert cache needs a host")
-        shared |= self._experts.addresses | {
-            EXPERTS.name: tables,
-            STATES.name: self.sequences.states_address,
-            PAGES.name: self.sequences.pages_address,
-        }
+            self._experts = ResidentExperts(session, plan, self.slabs, tables)
+        shared |= self._experts.addresses | self.sequences.tables_on_device | {EXPERTS.name: tables}
 
-        self._buffers = Buffers(
-            session, plan.window, session.allocate(plan.bytes["scratch"]), shared
-        )
-        self._window = self._experts.window_pass(self._buffers)
-        self._commit = self._buffers.compile(plan.window.only(lambda op: op.recurrent))
-        self._sampled = session.pinned(np.int32, WINDOW_ROWS)
-        self._prompt = None
-        if plan.prompt:
-            buffers = Buffers(session, plan.prompt, self._borrow_prompt_memory(), shared)
-            body, *head = plan.prompt.cut(lambda _, op: isinstance(op, SelectRows))
-            body_pass = self._experts.prompt_pass(buffers, body)
-            self._prompt = _Prompt(buffers, body_pass, buffers.compile(head[0]) if head else None)
-        self._return_prompt_memory()
+        def buffers(program: Program, address: int) -> Buffers:
+            half = self._host_half and self._host_half.buffers(program.rows, self.sequences)
+            return Buffers(session, program, address, shared, half)
+
+        scratch = session.allocate(plan.bytes["scratch"])
+        self._window = WindowReader(buffers(plan.window, scratch), self._experts)
+        borrowed = self.slabs.address + plan.first_prompt_slab * plan.slab_bytes
+        self._prompts = [
+            PromptReader(buffers(prompt.program, borrowed), self._experts, prompt)
+            for prompt in plan.prompts
+        ]
         self._experts.populate()
 
     def chunk(self) -> int:
         return self.plan.chunk
 
     def counts(self) -> ExpertCounts:
-        return self._window.counts + (self._prompt.body.counts if self._prompt else ExpertCounts())
+        by_cpu = ExpertCounts(cpu=self._rows_run * self._host_routings)
+        return sum((reader.body.counts for reader in (self._window, *self._prompts)), by_cpu)
 
     def step(self, batch: Batch) -> Result:
         """After a batch with tentative rows, `commit` must come before any other call."""
@@ -105,9 +93,15 @@ class Stage:
         if is_prompt and batch.rows > self.plan.chunk:
             raise ValueError(f"a prompt chunk has at most {self.plan.chunk} rows")
         slots = [self.sequences.extend(s.sequence, s.start, s.end) for s in batch.spans]
+        rows = batch.rows if is_prompt else self._window.bucket(batch.rows)
+        values = inputs.row_inputs(batch.spans, slots, rows)
+        values |= inputs.looked_up(self.plan.window, batch.spans)
+        if batch.hidden is not None:
+            values["hidden"] = batch.hidden
         with self._using_device():
             self.sequences.upload_tables()
-            result = (self._run_prompt if is_prompt else self._run_window)(batch, slots)
+            result = (self._roomiest_prompt() if is_prompt else self._window).read(batch, values)
+        self._rows_run += batch.rows
         if any(span.tentative for span in batch.spans):
             self._tentative = batch.spans
         return result
@@ -121,19 +115,17 @@ class Stage:
         self._check_ready()
         lengths = [s.end - s.tentative + accepted.get(s.sequence, 0) for s in spans]
         if spans and self.plan.state.recurrent.nbytes:
-            rows = self._bucket(Batch(spans).rows)
+            rows = self._window.bucket(Batch(spans).rows)
             with self._using_device():
-                self._buffers.feed(inputs.commit_inputs(spans, lengths, rows))
-                self._commit.launch(rows, 0)
-                self._session.finish()
+                self._window.commit(inputs.commit_inputs(spans, lengths, rows), rows)
         for span, length in zip(spans, lengths, strict=True):
             self.sequences.truncate(span.sequence, length)
 
     def settle(self) -> None:
         """No prompt is waiting: the cache gets back what prompts borrowed."""
-        if self._prompt_lease and self._experts and not self._failure:
+        if self.slabs.borrowed and self._experts and not self._failure:
             with self._using_device():
-                self._return_prompt_memory()
+                self.slabs.borrow(range(0))
                 self._experts.refill()
 
     def fork(self, source: int, target: int) -> None:
@@ -158,7 +150,11 @@ class Stage:
         experts, self._experts = self._experts, None
         if experts and not experts.close():
             self._session.abandon()
-        self._session.close()
+        idle = self._session.close()
+        if self._host_half:
+            if not idle:  # the device may yet copy to the CPU's buffers
+                self._host_half.session.abandon()
+            self._host_half.session.close()
 
     def _check_ready(self) -> None:
         if self._failure:
@@ -177,67 +173,10 @@ class Stage:
                 self._experts.abort()
             raise
 
-    def _bucket(self, rows: int) -> int:
-        return next(size for size in self._session.device.info.row_buckets if size >= rows)
-
-    def _borrow_prompt_memory(self) -> int:
-        """Always the same slabs: just under those that sequences may need."""
-        if not self._prompt_lease:
-            ceiling = len(self.slabs.leased) - self.plan.state_slabs
-            self._prompt_lease = self.slabs.lease(self.plan.prompt_bytes, below=ceiling)
-        return self._prompt_lease.address
-
-    def _return_prompt_memory(self) -> None:
-        if self._prompt_lease:
-            self.slabs.release(self._prompt_lease)
-            self._prompt_lease = None
-
-    def _run_window(self, batch: Batch, slots: Sequence[int]) -> Result:
-        buffers, rows = self._buffers, self._bucket(batch.rows)
-        is_last = "sampled" in buffers.program.outputs
-        wanted = inputs.wanted_rows(batch.spans) if is_last else []
-        outputs = self._bucket(len(wanted)) if wanted else 0
-        buffers.feed(_row_inputs(batch, slots, rows) | inputs.output_inputs(wanted, outputs))
-        self._window.start(batch.rows, rows, outputs)
-        if wanted:
-            self._fetch_sampled(buffers)
-        self._window.finish(self._session.device.record())
-        if not is_last:
-            return Result(hidden=buffers.read("hidden", batch.rows))
-        return self._result(buffers, len(wanted), batch.keep_logits)
-
-    def _run_prompt(self, batch: Batch, slots: Sequence[int]) -> Result:
-        assert self._prompt
-        buffers, body, head = self._prompt.buffers, self._prompt.body, self._prompt.head
-        if self._borrow_prompt_memory() != buffers.address:
-            raise RuntimeError("the prompt's buffers moved")
-        buffers.feed(_row_inputs(batch, slots, batch.rows))
-        body.start(batch.rows, batch.rows, 0)
-        body.finish(self._session.device.record())
-        if not head:
-            return Result(hidden=buffers.read("hidden", batch.rows))
-
-        def draw(group: Sequence[tuple[int, Draw]]) -> Result:
-            outputs = self._bucket(len(group))
-            buffers.feed(inputs.output_inputs(group, outputs))
-            head.launch(batch.rows, outputs)
-            self._fetch_sampled(buffers)
-            self._session.finish()
-            return self._result(buffers, len(group), batch.keep_logits)
-
-        wanted = inputs.wanted_rows(batch.spans)
-        groups = range(0, len(wanted), WINDOW_ROWS)
-        return Result.join([draw(wanted[at : at + WINDOW_ROWS]) for at in groups])
-
-    def _fetch_sampled(self, buffers: Buffers) -> None:
-        address = buffers.bindings[buffers.program.outputs["sampled"]]
-        self._session.device.download(self._sampled, address)
-
-    def _result(self, buffers: Buffers, draws: int, keep_logits: bool) -> Result:
-        logits = buffers.read("logits", draws) if keep_logits and draws else None
-        return Result(self._sampled[:draws].tolist(), logits)
-
-
-def _row_inputs(batch: Batch, slots: Sequence[int], rows: int) -> dict[str, Any]:
-    values = inputs.row_inputs(batch.spans, slots, rows)
-    return values if batch.hidden is None else values | {"hidden": batch.hidden}
+    def _roomiest_prompt(self) -> PromptReader:
+        """Borrows its slabs, of which pages may have taken some since the last chunk."""
+        first = self.plan.first_prompt_slab
+        for reader, prompt in zip(self._prompts, self.plan.prompts, strict=True):
+            if self.slabs.borrow(range(first, first - (-prompt.nbytes // self.plan.slab_bytes))):
+                return reader
+        raise RuntimeError("pages have taken the room of the smallest prompt")

@@ -1,6 +1,7 @@
 """Finds the installed plugins, built-in ones included, through the `esker` entry point."""
 
 import logging
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any
@@ -37,11 +38,15 @@ def _warn_once(message: str) -> None:
 
 
 def _by_name(hook: str) -> dict[str, Any]:
+    return _gather(getattr(manager().hook, hook).get_hookimpls())
+
+
+def _gather(implementations: Iterable[pluggy.HookImpl]) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    for each in getattr(manager().hook, hook).get_hookimpls():
+    for each in implementations:
         try:
             entries = {str(entry.name): entry for entry in each.function() or ()}
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             _warn_once(f"The plugin {each.plugin_name} is broken ({error!r}). Reinstall it.")
             continue
         for name in entries.keys() & found.keys():
@@ -55,6 +60,13 @@ def _by_name(hook: str) -> dict[str, Any]:
 
 def backends() -> "dict[str, Backend]":
     return _by_name("esker_backends")
+
+
+def is_installed(backend: str) -> bool:
+    """Whether another process would find it too, which one registered by hand it would not."""
+    names = entry_points(group="esker").names
+    hooks = manager().hook.esker_backends.get_hookimpls()
+    return backend in _gather(each for each in hooks if each.plugin_name in names)
 
 
 def find_backend(name: str) -> "Backend":

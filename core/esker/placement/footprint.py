@@ -1,38 +1,45 @@
 """The memory that one way of running a stage takes. Every size comes from the traced Program."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from math import ceil
 
+from ..errors import MemoryBudgetError
 from ..experts.slots import Pools, all_experts, lay_out_slots, one_layer, pool_bytes
+from ..host.sizes import format_size
 from ..state.layout import StateLayout
-from ..state.sequences import pages_for, table_bytes
-from ..tensor import WINDOW_ROWS, Program, Weight, aligned
+from ..state.sequences import most_pages, pages_for, table_bytes
+from ..tensor import PAGE_TOKENS, PAGES, STATES, Program, Weight, aligned
 from ..tensor.doorbell import with_doorbells
 from ..tensor.program import lay_out
-from .plan import Handoff, Machine, StagePlan, Wishes
+from .cutting import computing
+from .plan import Fallback, Handoff, Machine, PromptPlan, StagePlan, Wishes
+from .prompts import prompt_ladder
 
 RAM_RESERVE = 2 << 30
 """What pinning leaves for other programs."""
 
+USEFUL_CONTEXT = 8192
+"""With no wish, the context shrinks this far to make room for experts."""
+
 _SLAB_WITHOUT_PAGES = 1 << 20
-
-
-def staging_bytes(program: Program) -> int:
-    """Room for one layer's absent experts. A streamed prompt has two, after its scratch."""
-    return max(bank.count * bank.record_bytes for bank in program.banks)
 
 
 @dataclass(frozen=True)
 class Footprint:
     plan: StagePlan
     """With no slabs yet, and only the slots that nothing may borrow."""
-    working_slabs: int
-    """For those slots, a prompt and a full context, side by side."""
+    first_slabs: int
+    """For those slots and the largest prompt, at the start of a sequence."""
+    full_slabs: int
+    """For those slots and the smallest prompt, beside a full context."""
     wished_slabs: int
     """For the cache that the user asked for. Prompts and pages may borrow from it."""
 
     @property
     def slabs(self) -> int:
-        return max(self.working_slabs, self.wished_slabs)
+        return max(self.first_slabs, self.full_slabs, self.wished_slabs)
 
     @property
     def nbytes(self) -> int:
@@ -45,13 +52,27 @@ class Footprint:
 
 class Sizer:
     def __init__(
-        self, layers: range, program: Program, state: StateLayout, machine: Machine, wishes: Wishes
+        self,
+        layers: range,
+        program: Program,
+        fallback: Fallback | None,
+        state: StateLayout,
+        machine: Machine,
+        wishes: Wishes,
+        longest: int,
     ) -> None:
-        self._layers, self._program, self._state = layers, program, state
+        self._layers, self._program, self._fallback, self._state = layers, program, fallback, state
         self._machine, self._wishes, self._device = machine, wishes, machine.device
-        self.slab_bytes = state.page.nbytes or _SLAB_WITHOUT_PAGES
+        self._scratch = cache(self._measure_scratch)
         self.experts = all_experts(program.banks)
         self.expert_bytes = program.expert_bytes
+
+        self._host_tables = fallback.tables if fallback else frozenset()
+        if wishes.kv_place == "host" and not self._device.is_host:
+            self._host_tables |= {PAGES}
+        self.page_bytes = 0 if PAGES in self._host_tables else state.page.nbytes
+        """On the device."""
+        self.slab_bytes = self.page_bytes or _SLAB_WITHOUT_PAGES
 
         wish = wishes.expert_cache
         if isinstance(wish, float):
@@ -60,6 +81,8 @@ class Sizer:
 
         room = max(0, machine.free_ram - RAM_RESERVE)
         room = min(room, wishes.ram or room)
+        self.longest = longest if wishes.context else self._context_in_ram(longest, room)
+        room = max(0, room - self._checked_host_state_bytes())
         self._pinned_weights = self._lookup_tables(room)
         self._pinned_weight_bytes = sum(weight.nbytes for weight in self._pinned_weights)
         self.pinnable_expert_bytes = min(self.expert_bytes, room - self._pinned_weight_bytes)
@@ -73,28 +96,30 @@ class Sizer:
             return {} if self._device.is_host else self.experts
         return one_layer(self._program.banks) if self._wishes.reproducible else {}
 
-    def measure(self, budget: int, handoff: Handoff, chunk: int, context: int) -> Footprint:
+    def prompts(self, handoff: Handoff, chunks: range) -> list[PromptPlan]:
+        streams = handoff is not Handoff.NONE
+        return list(prompt_ladder(self._program, chunks, self._scratch, streams))
+
+    def measure(
+        self, budget: int, handoff: Handoff, chunk: int, prompts: Sequence[PromptPlan], context: int
+    ) -> Footprint:
         program, state, device = self._program, self._state, self._device
         sequences, streams = self._wishes.parallel, handoff is not Handoff.NONE
-        window = with_doorbells(program) if handoff is Handoff.DOORBELLS else program
-        prompt = replace(program, rows=chunk) if chunk > WINDOW_ROWS else None
-        prompt_bytes = 0
-        if prompt:
-            prompt_bytes = self._scratch(prompt) + (2 * staging_bytes(program) if streams else 0)
-
+        doorbells = handoff is Handoff.DOORBELLS
         weights = tuple(w for w in program.weights if w not in self._pinned_weights)
         pinned_experts = self.pinnable_expert_bytes if streams else 0
-        pinned = pinned_experts + self._pinned_weight_bytes
+        pinned = pinned_experts + self._pinned_weight_bytes + self._host_page_bytes(context)
         nbytes = {
-            "driver": device.overhead + round(pinned * device.pinning_overhead),
-            "weights": sum(aligned(weight.nbytes) for weight in weights),
-            "scratch": self._scratch(window),
+            "driver": device.overhead + ceil(pinned * device.pinning_overhead),
+            "weights": sum(aligned(self._machine.weight_bytes(weight)) for weight in weights),
+            "scratch": self._scratch(program.rows, doorbells),
             "tables": program.expert_table_bytes + table_bytes(context),
         }
         if device.is_host and self._wishes.ram:
             nbytes["experts"] = self.expert_bytes  # with no budget, the page cache does its best
-        # Each sequence's last page may be part empty.
-        pages = pages_for(context) + sequences - 1 if state.page.nbytes else 0
+        recurrent = 0 if STATES in self._host_tables else state.recurrent.nbytes
+        recurrent_slabs = self.slabs(sequences * recurrent)
+        pages = most_pages(context, sequences) if self.page_bytes else 0
         lowest = self.lowest_slots(handoff)
         plan = StagePlan(
             device=device.label,
@@ -106,23 +131,51 @@ class Sizer:
             chunk=chunk,
             handoff=handoff,
             reproducible=self._wishes.reproducible,
-            window=window,
-            prompt=prompt,
+            window=with_doorbells(program) if doorbells else program,
+            prompts=tuple(prompts),
+            fallback=self._fallback,
             state=state,
+            host_tables=self._host_tables,
             weights=weights,
             pinned_weights=self._pinned_weights,
             pinned_expert_bytes=pinned_experts,
             slab_bytes=self.slab_bytes,
-            state_slabs=pages + self.slabs(sequences * state.recurrent.nbytes),
-            prompt_bytes=prompt_bytes,
+            state_slabs=pages + recurrent_slabs,
             slots=lay_out_slots(lowest, {}, pool_bytes(lowest)),
         )
-        working = self.slabs(plan.slots.nbytes) + self.slabs(prompt_bytes) + plan.state_slabs
-        return Footprint(plan, working, self.slabs(self.cache_wish or 0) if streams else 0)
+        slots = self.slabs(plan.slots.nbytes)
+        sizes = [self.slabs(prompt.nbytes) for prompt in prompts] or [0]
+        first = slots + sizes[0] + min(pages, pages_for(chunk)) + recurrent_slabs
+        wished = self.slabs(self.cache_wish or 0) if streams else 0
+        return Footprint(plan, first, slots + sizes[-1] + plan.state_slabs, wished)
 
-    def _scratch(self, program: Program) -> int:
+    def _measure_scratch(self, rows: int, doorbells: bool = False) -> int:
         """Its tensors, then its workspace."""
-        return lay_out(program).nbytes + aligned(self._machine.workspace(program))
+        program = replace(with_doorbells(self._program) if doorbells else self._program, rows=rows)
+        return lay_out(program).nbytes + aligned(self._machine.workspace(computing(program)))
+
+    def _host_page_bytes(self, context: int) -> int:
+        pages = most_pages(context, self._wishes.parallel)
+        return pages * (self._state.page.nbytes - self.page_bytes)
+
+    def _context_in_ram(self, longest: int, room: int) -> int:
+        """Pages in RAM get half of what the experts leave."""
+        if self._state.page.nbytes == self.page_bytes:
+            return longest
+        experts = self.expert_bytes + (self._fallback.program.expert_bytes if self._fallback else 0)
+        pages = (room - experts) // 2 // self._state.page.nbytes
+        return min(longest, max(USEFUL_CONTEXT, pages * PAGE_TOKENS))
+
+    def _checked_host_state_bytes(self) -> int:
+        recurrent = self._state.recurrent.nbytes if STATES in self._host_tables else 0
+        nbytes = self._host_page_bytes(self.longest) + self._wishes.parallel * recurrent
+        allowed = min(self._machine.free_ram, self._wishes.ram or self._machine.free_ram)
+        if nbytes > allowed:
+            raise MemoryBudgetError(
+                f"A context of {self.longest} takes {format_size(nbytes)} of RAM, and there are"
+                f" {format_size(allowed)}. Lower --context."
+            )
+        return nbytes
 
     def _lookup_tables(self, room: int) -> tuple[Weight, ...]:
         """A table that is only looked up stays in RAM, if it fits and the device reads it there."""

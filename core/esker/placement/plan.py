@@ -1,6 +1,6 @@
 """What the planner is told, and what it decides."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
@@ -9,7 +9,7 @@ from ..device import Device, DeviceInfo
 from ..experts.slots import SlotLayout
 from ..host import available_memory
 from ..state.layout import StateLayout
-from ..tensor import Program, Weight
+from ..tensor import Program, Table, Weight
 from ..tensor.ops import Op
 
 
@@ -19,10 +19,14 @@ class Machine:
     free_ram: int
     supports: Callable[[Op], bool]
     workspace: Callable[[Program], int]
+    weight_bytes: Callable[[Weight], int]
+    cpu: "Machine | None" = None
+    """What runs the ops that the device lacks."""
 
     @classmethod
-    def around(cls, device: Device) -> "Machine":
-        return cls(device.info, available_memory(), device.supports, device.workspace)
+    def around(cls, device: Device, cpu: Device | None = None) -> "Machine":
+        abilities = device.supports, device.workspace, device.weight_bytes
+        return cls(device.info, available_memory(), *abilities, cpu and cls.around(cpu))
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,9 @@ class Wishes:
     parallel: int = 1
     handoff: Literal["auto", "doorbells", "segments"] = "auto"
     reproducible: bool = False
+    on_cpu: Collection[str] = ()
+    """Names of ops that the device must not run."""
+    kv_place: Literal["device", "host"] = "device"
 
 
 class Handoff(StrEnum):
@@ -46,6 +53,31 @@ class Handoff(StrEnum):
     NONE = "none"
     DOORBELLS = "doorbells"
     SEGMENTS = "segments"
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """What the CPU runs in the device's stead."""
+
+    program: Program
+    lacking: tuple[str, ...]
+    """The ops that the device does not run. Others go with them."""
+    tables: frozenset[Table]
+    """The state whose ops are all in `program`."""
+
+
+@dataclass(frozen=True)
+class PromptPlan:
+    """One way to read a prompt, in borrowed slabs: its scratch, then two buffers of staging."""
+
+    program: Program
+    scratch_bytes: int
+    staging_bytes: int
+    """For absent experts on their way."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.scratch_bytes + 2 * self.staging_bytes
 
 
 @dataclass(frozen=True)
@@ -65,8 +97,12 @@ class StagePlan:
     reproducible: bool
 
     window: Program
-    prompt: Program | None
+    prompts: tuple[PromptPlan, ...]
+    """A chunk is read in the first that the context has left room for. The last always has."""
+    fallback: Fallback | None
     state: StateLayout
+    host_tables: frozenset[Table]
+    """The state that lies in RAM, and not on the device."""
     weights: tuple[Weight, ...]
     """In device memory."""
     pinned_weights: tuple[Weight, ...]
@@ -76,5 +112,9 @@ class StagePlan:
     slab_bytes: int
     state_slabs: int
     """How many of the highest slabs sequences may come to need."""
-    prompt_bytes: int
     slots: SlotLayout
+    first_prompt_slab: int = 0
+
+    @property
+    def needs_cpu(self) -> bool:
+        return self.handoff is not Handoff.NONE or bool(self.fallback or self.host_tables)

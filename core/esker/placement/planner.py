@@ -1,5 +1,6 @@
 """Decides where everything goes on one device."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,16 +11,15 @@ from ..nn import Model
 from ..nn.model import trace_layers
 from ..state.sequences import PAGE_ENTRY_BYTES
 from ..tensor import PAGE_TOKENS, WINDOW_ROWS, Program, aligned
-from ..tensor.doorbell import with_doorbells
-from ..tensor.fused import fuse
-from .footprint import Footprint, Sizer
+from ..tensor.doorbell import DoorbellOp, with_doorbells
+from .cutting import OnHost
+from .fallback import divide, usable_ops
+from .footprint import USEFUL_CONTEXT, Footprint, Sizer
 from .plan import Handoff, Machine, StagePlan, Wishes
+from .prompts import halvings
 
 VRAM_RESERVE = 512 << 20
 """What is left for other programs when the user names no budget."""
-
-USEFUL_CONTEXT = 8192
-"""With no wish, the context shrinks this far to keep every expert on the device."""
 
 LEAST_CONTEXT = 256
 _RESIDENT_CHUNKS = 4
@@ -29,31 +29,28 @@ _RESIDENT_CHUNKS = 4
 def plan_stage(model: Model, layers: range, machine: Machine, wishes: Wishes) -> StagePlan:
     if wishes.context and wishes.context > model.context:
         raise EskerError(
-            f"The model was trained for {model.context} tokens. Set --context to that or less."
+            f"The model was trained for {model.context} tokens."
+            " Set --context to that or less, or stretch it with --yarn."
         )
     program, state = trace_layers(model, layers)
-    program = fuse(program, machine.supports)
-    if lacking := next((op for op in program.ops if not machine.supports(op)), None):
-        raise UnavailableError(
-            f"{machine.device.label} cannot run this model's {lacking}. Try another --backend."
-        )
-    sizer = Sizer(layers, program, state, machine, wishes)
-    return _Planner(wishes.context or model.context, program, sizer, machine, wishes).best()
+    program, fallback = divide(program, machine, wishes)
+    longest = wishes.context or model.context
+    sizer = Sizer(layers, program, fallback, state, machine, wishes, longest)
+    return _Planner(program, sizer, machine, wishes).best()
 
 
 class _Planner:
-    def __init__(
-        self, longest: int, program: Program, sizer: Sizer, machine: Machine, wishes: Wishes
-    ) -> None:
-        self.longest, self.program, self.sizer = longest, program, sizer
+    def __init__(self, program: Program, sizer: Sizer, machine: Machine, wishes: Wishes) -> None:
+        self.longest, self.program, self.sizer = sizer.longest, program, sizer
         self.machine, self.wishes, self.device = machine, wishes, machine.device
         self.budget = self._budget()
 
     def best(self) -> StagePlan:
         """The first candidate that fits: all experts resident if possible, then long chunks."""
         needs = []
-        for handoff, chunk, least_context in self._candidates():
-            footprint = self.sizer.measure(self.budget, handoff, chunk, least_context)
+        for handoff, chunks, least_context in self._candidates():
+            prompts = self.sizer.prompts(handoff, chunks)
+            footprint = self.sizer.measure(self.budget, handoff, chunks[-1], prompts, least_context)
             if footprint.spare >= 0:
                 return self._fill(self._with_longest_context(footprint))
             needs.append(footprint.nbytes)
@@ -70,24 +67,30 @@ class _Planner:
             )
         return max(0, free - VRAM_RESERVE) if self.wishes.vram is None else self.wishes.vram
 
-    def _candidates(self) -> Iterator[tuple[Handoff, int, int]]:
-        """The hand-off, the chunk and the least context of each."""
+    def _candidates(self) -> Iterator[tuple[Handoff, range, int]]:
+        """The hand-off, the chunk sizes and the least context of each."""
         wishes, sizer = self.wishes, self.sizer
-        chunks = [min(wishes.chunk or self.device.prompt_rows, aligned(self.longest, PAGE_TOKENS))]
-        while chunks[-1] > WINDOW_ROWS and not wishes.chunk:
-            chunks.append(1 << (chunks[-1] - 1).bit_length() - 1)  # the next lower power of two
+        most = WINDOW_ROWS if self.device.fixed_shapes else aligned(self.longest, PAGE_TOKENS)
+        chunks = halvings(min(wishes.chunk or self.device.prompt_rows, most))
+        chunks = chunks[:1] if wishes.chunk else chunks
 
         def context(least: int) -> int:
             return wishes.context or min(self.longest, least)
+
+        def down_to(least: int, chunk: int) -> range:
+            """Other sequences' pages shrink the chunks too, which a repeatable run cannot have."""
+            return range(chunk if wishes.reproducible else least, chunk + 1)
 
         handoff = Handoff.NONE
         if not self.device.is_host and sizer.experts and sizer.cache_wish != sizer.expert_bytes:
             if sizer.cache_wish is None:
                 for chunk in chunks[:_RESIDENT_CHUNKS]:
-                    yield Handoff.NONE, chunk, context(USEFUL_CONTEXT)
+                    least = chunks[:_RESIDENT_CHUNKS][-1]
+                    yield Handoff.NONE, down_to(least, chunk), context(USEFUL_CONTEXT)
             handoff = self._handoff()
         for chunk in chunks:  # a chunk is no use beyond the context
-            yield handoff, chunk, context(max(LEAST_CONTEXT, min(chunk, USEFUL_CONTEXT)))
+            least_context = context(max(LEAST_CONTEXT, min(chunk, USEFUL_CONTEXT)))
+            yield handoff, down_to(chunks[-1], chunk), least_context
 
     def _handoff(self) -> Handoff:
         if self.wishes.handoff == "segments":
@@ -99,8 +102,12 @@ class _Planner:
 
     def _obstacle_to_doorbells(self) -> str | None:
         label = self.device.label
-        if not all(map(self.machine.supports, with_doorbells(self.program).ops)):
+        ops = with_doorbells(self.program).ops
+        waits = [at for at, op in enumerate(ops) if isinstance(op, DoorbellOp)]
+        if not all(map(usable_ops(self.machine, self.wishes), (ops[at] for at in waits))):
             return f"A running kernel on {label} does not see what the host writes"
+        if any(isinstance(op, OnHost) for op in ops[waits[0] : waits[-1]]):
+            return f"The CPU runs ops between the experts of {label}"
         if self.sizer.pinnable_expert_bytes == self.sizer.expert_bytes:
             return None
         if self.device.watchdog:
@@ -113,26 +120,39 @@ class _Planner:
         """Pages are leased only as they fill, but a full context must leave the cache something."""
         plan = footprint.plan
         share = 1 if plan.handoff is Handoff.NONE else 2
-        borrowable = (footprint.slabs - footprint.working_slabs) * plan.slab_bytes
+        borrowable = (footprint.slabs - footprint.full_slabs) * plan.slab_bytes
+        pinned = plan.state.page.nbytes - self.sizer.page_bytes
+        entry_bytes = PAGE_ENTRY_BYTES + math.ceil(pinned * self.device.pinning_overhead)
         pages = min(
-            (footprint.spare + borrowable) // share // (plan.state.page.nbytes + PAGE_ENTRY_BYTES),
-            footprint.spare // PAGE_ENTRY_BYTES,
+            (footprint.spare + borrowable) // share // (self.sizer.page_bytes + entry_bytes),
+            footprint.spare // entry_bytes,
         )
         context = min(self.longest, plan.context + pages * PAGE_TOKENS)
-        return self.sizer.measure(self.budget, plan.handoff, plan.chunk, context)
+        return self.sizer.measure(self.budget, plan.handoff, plan.chunk, plan.prompts, context)
 
     def _fill(self, footprint: Footprint) -> StagePlan:
         """Gives the cache what is spare, and all that pages and prompts may borrow from it."""
-        sizer, plan, slabs = self.sizer, footprint.plan, footprint.slabs
+        sizer, plan = self.sizer, footprint.plan
+        lowest = wanted = plan.slots.nbytes
         if plan.handoff is not Handoff.NONE:
             wish = sizer.expert_bytes if sizer.cache_wish is None else sizer.cache_wish
-            wanted = max(wish, plan.slots.nbytes)
-            unshared = footprint.working_slabs + sizer.slabs(wanted - plan.slots.nbytes)
-            slabs = max(slabs, min(unshared, slabs + footprint.spare // plan.slab_bytes))
-            room = min(wanted, slabs * plan.slab_bytes)
-            slots = lay_out_slots(sizer.experts, sizer.lowest_slots(plan.handoff), room)
-            plan = replace(plan, slots=slots)
-        return replace(plan, bytes={**plan.bytes, "slabs": slabs * plan.slab_bytes})
+            wanted = max(lowest, wish)
+        sizes = [sizer.slabs(prompt.nbytes) for prompt in plan.prompts] or [0]
+        unshared = sizer.slabs(lowest) + sizer.slabs(wanted - lowest) + sizes[0] + plan.state_slabs
+        affordable = footprint.slabs + footprint.spare // plan.slab_bytes
+        slabs = max(footprint.slabs, min(unshared, affordable))
+        room = min(wanted, slabs * plan.slab_bytes)
+
+        under_state = slabs - plan.state_slabs
+        first = max(sizer.slabs(lowest), under_state - sizes[0])
+        last_needed = next(at for at, size in enumerate(sizes) if first + size <= under_state)
+        return replace(
+            plan,
+            bytes={**plan.bytes, "slabs": slabs * plan.slab_bytes},
+            slots=lay_out_slots(sizer.experts, sizer.lowest_slots(plan.handoff), room),
+            prompts=plan.prompts[: last_needed + 1],
+            first_prompt_slab=first,
+        )
 
     def _too_small(self, needed: int) -> MemoryBudgetError:
         needed = aligned(needed, 1 << 20)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..device.session import Session
-from ..device.slabs import Lease, SlabAllocator
+from ..device.slabs import GrowingSlabs, Lease, SlabAllocator
 from ..errors import EskerError, MemoryBudgetError
-from ..tensor import MAX_SEQUENCES, PAGE_TOKENS
+from ..tensor import MAX_SEQUENCES, PAGE_TOKENS, PAGES, STATES
 from .layout import SavedSequence, StateLayout
 
 PAGE_ENTRY_BYTES = MAX_SEQUENCES * 8
@@ -19,9 +19,24 @@ def pages_for(tokens: int) -> int:
     return -(-tokens // PAGE_TOKENS)
 
 
+def most_pages(context: int, sequences: int) -> int:
+    """Each sequence's last page may be part empty."""
+    return pages_for(context) + sequences - 1
+
+
 def table_bytes(context: int) -> int:
     """STATES is one row of addresses, and PAGES follows it with a row per page."""
     return (1 + pages_for(context)) * PAGE_ENTRY_BYTES
+
+
+@dataclass(frozen=True)
+class Homes:
+    """Where each kind of state lies, and the side that copies it: the device, or the CPU."""
+
+    pages_side: Session
+    pages: SlabAllocator | GrowingSlabs
+    states_side: Session
+    states_address: int
 
 
 @dataclass
@@ -31,19 +46,23 @@ class _Sequence:
     pages: list[Lease] = field(default_factory=list)
 
 
+def _table_addresses(start: int) -> dict[str, int]:
+    return {STATES.name: start, PAGES.name: start + PAGE_ENTRY_BYTES}
+
+
 class Sequences:
     """Forks share pages until one of them writes. A sequence begins when it is first written."""
 
     def __init__(
         self,
         session: Session,
-        slabs: SlabAllocator,
+        homes: Homes,
         layout: StateLayout,
         context: int,
         capacity: int,
         table_address: int,
     ) -> None:
-        self._session, self._slabs, self._layout = session, slabs, layout
+        self._session, self._homes, self._layout = session, homes, layout
         self._context = context
         self._open: dict[int, _Sequence] = {}
         self._free_slots = list(reversed(range(capacity)))
@@ -51,17 +70,10 @@ class Sequences:
         self._table = session.pinned(np.uint64, 1 + pages_for(context), MAX_SEQUENCES)
         self._table_address = table_address
         self._changed_rows = {0}
-        if state_bytes := layout.recurrent.nbytes:
-            states = slabs.lease(capacity * state_bytes)
-            self._table[0, :capacity] = states.address + state_bytes * np.arange(capacity)
-
-    @property
-    def states_address(self) -> int:
-        return self._table_address
-
-    @property
-    def pages_address(self) -> int:
-        return self._table_address + PAGE_ENTRY_BYTES
+        states = homes.states_address + layout.recurrent.nbytes * np.arange(capacity)
+        self._table[0, :capacity] = states
+        self.tables_on_device = _table_addresses(table_address)
+        self.tables_in_ram = _table_addresses(self._table.ctypes.data)
 
     @property
     def page_bytes_in_use(self) -> int:
@@ -84,20 +96,24 @@ class Sequences:
         if self._layout.page.nbytes:
             if start % PAGE_TOKENS and self._users[entry.pages[-1]] > 1:
                 self._unshare_last_page(entry)
-            while len(entry.pages) < pages_for(end):
-                self._append(entry, self._slabs.lease(self._layout.page.nbytes))
+            if missing := pages_for(end) - len(entry.pages):
+                for page in self._homes.pages.lease_each(missing):
+                    self._append(entry, page)
         entry.length = end
         return entry.slot
 
     def truncate(self, sequence: int, length: int) -> None:
         entry = self._open[sequence]
         entry.length = length
+        unused = []
         while len(entry.pages) > pages_for(length):
             page = entry.pages.pop()
             self._users[page] -= 1
             if not self._users[page]:
                 del self._users[page]
-                self._slabs.release(page)
+                unused.append(page)
+        if unused:
+            self._homes.pages.release(*unused)
 
     def release(self, sequence: int) -> None:
         if sequence in self._open:
@@ -110,7 +126,7 @@ class Sequences:
         for page in original.pages:
             self._append(copy, page)
         if nbytes := self._layout.recurrent.nbytes:
-            self._session.device.copy(self._state(copy), self._state(original), nbytes)
+            self._homes.states_side.device.copy(self._state(copy), self._state(original), nbytes)
 
     def save(self, sequence: int) -> SavedSequence:
         entry, layout = self._open[sequence], self._layout
@@ -118,9 +134,9 @@ class Sequences:
         state = np.empty(layout.recurrent.nbytes, np.uint8)
         self._session.finish()
         for row, page in zip(pages, entry.pages, strict=True):
-            self._session.device.download(row, page.address)
+            self._homes.pages_side.device.download(row, page.address)
         if state.size:
-            self._session.device.download(state, self._state(entry))
+            self._homes.states_side.device.download(state, self._state(entry))
         self._session.finish()
         parts = {name: pages[:, part] for name, part in layout.page.parts.items()}
         parts |= {name: state[part] for name, part in layout.recurrent.parts.items()}
@@ -138,9 +154,9 @@ class Sequences:
         self.extend(sequence, 0, saved.length)
         entry = self._open[sequence]
         for row, page in zip(pages, entry.pages, strict=False):
-            self._session.device.upload(page.address, row)
+            self._homes.pages_side.device.upload(page.address, row)
         if state.size:
-            self._session.device.upload(self._state(entry), state)
+            self._homes.states_side.device.upload(self._state(entry), state)
         self._session.finish()
 
     def upload_tables(self) -> None:
@@ -168,8 +184,8 @@ class Sequences:
         self._changed_rows.add(len(entry.pages))
 
     def _unshare_last_page(self, entry: _Sequence) -> None:
-        own = self._slabs.lease(self._layout.page.nbytes)
+        (own,) = self._homes.pages.lease_each(1)
         shared = entry.pages.pop()
         self._users[shared] -= 1
-        self._session.device.copy(own.address, shared.address, self._layout.page.nbytes)
+        self._homes.pages_side.device.copy(own.address, shared.address, self._layout.page.nbytes)
         self._append(entry, own)

@@ -1,0 +1,110 @@
+"""Runs rows through a stage's Programs: a window at once, and a prompt's chunk in parts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..placement.plan import PromptPlan
+from ..tensor import WINDOW_ROWS
+from . import inputs
+from .buffers import Buffers
+from .messages import Batch, Draw, Result
+from .passes import Pass
+from .residency import CachedExperts, ResidentExperts
+
+Values = Mapping[str, ArrayLike]
+"""The inputs that have a row for each row of a batch."""
+
+
+class _Reader:
+    body: Pass
+
+    def __init__(self, buffers: Buffers) -> None:
+        self._buffers, self._session = buffers, buffers.session
+        self._sampled = self._session.pinned(np.int32, WINDOW_ROWS)
+
+    def bucket(self, rows: int) -> int:
+        return next(size for size in self._session.device.info.row_buckets if size >= rows)
+
+    def _result(self, draws: int, keep_logits: bool) -> Result:
+        logits = self._buffers.read("logits", draws) if keep_logits and draws else None
+        return Result(self._sampled[:draws].tolist(), logits)
+
+
+class WindowReader(_Reader):
+    def __init__(self, buffers: Buffers, experts: ResidentExperts | CachedExperts) -> None:
+        super().__init__(buffers)
+        self.body = experts.window_pass(buffers)
+        self._is_last = buffers.gives("sampled")
+        again = ((half, half.program.only(lambda op: op.recurrent)) for half in buffers.halves)
+        self._commits = [half.compile(program) for half, program in again if program.ops]
+
+    def read(self, batch: Batch, values: Values) -> Result:
+        """`values` are padded to the batch's bucket."""
+        buffers = self._buffers
+        wanted = inputs.wanted_rows(batch.spans) if self._is_last else []
+        outputs = self.bucket(len(wanted)) if wanted else 0
+        buffers.feed({**values, **inputs.output_inputs(wanted, outputs)})
+        self.body.start(batch.rows, self.bucket(batch.rows), outputs)
+        if wanted:
+            buffers.fetch("sampled", self._sampled)
+        self.body.finish(self._session.device.record())
+        if not self._is_last:
+            return Result(hidden=buffers.read("hidden", batch.rows))
+        return self._result(len(wanted), batch.keep_logits)
+
+    def commit(self, values: Values, rows: int) -> None:
+        """Runs the recurrent ops again, on what the last window left them."""
+        self._buffers.feed(values)
+        for executable in self._commits:
+            executable.launch(rows, 0)
+        self._session.finish()
+
+
+class PromptReader(_Reader):
+    def __init__(
+        self, buffers: Buffers, experts: ResidentExperts | CachedExperts, prompt: PromptPlan
+    ) -> None:
+        super().__init__(buffers)
+        body, *head = buffers.program.cut(lambda _, op: op.per_output)
+        self.body = experts.prompt_pass(buffers, body, prompt)
+        head_ops = tuple(op for piece in head for op in piece.ops)
+        self._head = buffers.compile(replace(body, ops=head_ops)) if head else None
+
+    def read(self, batch: Batch, values: Values) -> Result:
+        """What does not fit at once is cut at multiples of what does."""
+        span, most = batch.spans[0], self._buffers.program.rows
+        inner = range(most - span.start % most, batch.rows, most) if batch.rows > most else ()
+        wanted = inputs.wanted_rows(batch.spans)
+        results: list[Result] = []
+        for start, end in pairwise([0, *inner, batch.rows]):
+            part = {name: np.asarray(rows)[start:end] for name, rows in values.items()}
+            draws = [(row - start, draw) for row, draw in wanted if start <= row < end]
+            results += self._read_part(part, end - start, draws, batch.keep_logits)
+        if not self._head:
+            hidden = [result.hidden for result in results if result.hidden is not None]
+            return Result(hidden=np.concatenate(hidden))
+        return Result.join(results)
+
+    def _read_part(
+        self, values: Values, rows: int, wanted: Sequence[tuple[int, Draw]], keep_logits: bool
+    ) -> list[Result]:
+        buffers = self._buffers
+        buffers.feed(values)
+        self.body.start(rows, rows, 0)
+        self.body.finish(self._session.device.record())
+        if not self._head:
+            return [Result(hidden=buffers.read("hidden", rows))]
+        results = []
+        for at in range(0, len(wanted), WINDOW_ROWS):
+            group = wanted[at : at + WINDOW_ROWS]
+            outputs = self.bucket(len(group))
+            buffers.feed(inputs.output_inputs(group, outputs))
+            self._head.launch(rows, outputs)
+            buffers.fetch("sampled", self._sampled)
+            self._session.finish()
+            results.append(self._result(len(group), keep_logits))
+        return results

@@ -1,0 +1,107 @@
+"""The pass of a prompt on a device that lacks some experts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..device import Event, Queue
+from ..device.session import Session
+from ..experts import ExpertCounts
+from ..experts.cache import ExpertCache
+from ..placement.cutting import cut_around
+from ..tensor import EXPERTS, ExpertBank, Program
+from ..tensor.ops import ExpertRows
+from .buffers import Buffers
+from .passes import by_row
+
+
+@dataclass(frozen=True)
+class _Wave:
+    """Absent experts that one staging buffer holds. The expert op runs once for each wave."""
+
+    bank: ExpertBank
+    index: int
+    """Within its layer. The first also has the experts of the cache."""
+    experts: list[int]
+
+
+class StreamedPass:
+    """A prompt uses nearly every expert, so absent ones arrive while those before them compute."""
+
+    def __init__(
+        self,
+        session: Session,
+        buffers: Buffers,
+        program: Program,
+        cache: ExpertCache,
+        staging: int,
+        staging_bytes: int,
+    ) -> None:
+        """Two buffers of `staging_bytes` lie at `staging`."""
+        self._session, self._bindings, self._cache = session, buffers.bindings, cache
+        self._staging, self._staging_bytes = staging, staging_bytes
+        self._banks = banks = cache.store.banks
+        pieces = cut_around(program, ExpertRows)
+        self._pieces = [(piece.ops[0], buffers.compile(piece)) for piece in pieces]
+        most_waves = max(-(-bank.count // self._wave_size(bank)) for bank in banks)
+        self._tables = session.pinned(np.uint64, most_waves, *cache.table.shape)
+        self._routes = session.pinned(np.int32, len(banks), program.rows, banks[0].top_k)
+        self._live = 0
+        self.counts = ExpertCounts()
+
+    def start(self, live: int, rows: int, outputs: int) -> None:
+        device = self._session.device
+        self._live = live
+        waves = self._plan_waves()
+        device.upload(self._bindings[EXPERTS], self._tables[0])
+        arrived = [self._stream(wave) for wave in waves[:2]]
+        at = 0
+        for op, executable in self._pieces:
+            if not isinstance(op, ExpertRows):
+                executable.launch(rows, outputs)
+                continue
+            bank = op.bank
+            while at < len(waves) and waves[at].bank is bank:
+                if index := waves[at].index:
+                    table = self._tables[index, bank.first : bank.first + bank.count]
+                    device.upload(self._bindings[bank.table], table)
+                self._session.wait(arrived[at])  # so that no wait has more than a layer before it
+                executable.launch(rows, outputs)
+                if at + 2 < len(waves):
+                    device.after(device.record(), Queue.COPY)
+                    arrived.append(self._stream(waves[at + 2]))
+                at += 1
+            device.download(self._routes[bank.layer, :live], self._bindings[op.ids])
+
+    def finish(self, done: Event) -> None:
+        self._session.wait(done)
+        routes = by_row(self._routes[:, : self._live], self._banks)
+        hits = int(self._cache.resident[routes].sum())
+        self.counts += ExpertCounts(hit=hits, copied=routes.size - hits)
+        self._cache.policy.observe(routes)
+
+    def _wave_size(self, bank: ExpertBank) -> int:
+        return self._staging_bytes // bank.record_bytes
+
+    def _plan_waves(self) -> Sequence[_Wave]:
+        """Also fills the tables, in which each expert is present for one wave."""
+        self._tables[1:] = 0
+        self._tables[0] = self._cache.lend_table()
+        waves: list[_Wave] = []
+        for bank in self._banks:
+            places = self._tables[0, bank.first : bank.first + bank.count, 0]
+            absent = bank.first + np.flatnonzero(places == 0)
+            size = self._wave_size(bank)
+            for index, experts in enumerate(np.split(absent, range(size, len(absent), size))):
+                staging = self._staging + len(waves) % 2 * self._staging_bytes
+                records = staging + bank.record_bytes * np.arange(len(experts))
+                self._tables[index, experts] = records[:, None] + bank.offsets
+                waves.append(_Wave(bank, index, experts.tolist()))
+        return waves
+
+    def _stream(self, wave: _Wave) -> Event:
+        addresses = self._tables[wave.index, wave.experts, 0].tolist()
+        for expert, address in zip(wave.experts, addresses, strict=True):
+            self._cache.store.upload(expert, address, Queue.COPY)
+        return self._session.device.record(Queue.COPY)

@@ -1,0 +1,123 @@
+"""Looks at each backend's devices from a child process.
+
+A driver that crashes or hangs then harms nothing else, and no context stays on a card that is
+not used.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ..device import Backend, Device, DeviceInfo, DeviceOptions, DeviceStatus
+from ..errors import EskerError
+from .backends import blaming, count_devices
+from .registry import find_backend, is_installed
+
+DEADLINE = 60.0
+"""Seconds for a child to start and open its devices."""
+
+
+@dataclass(frozen=True)
+class Sighting:
+    backend: str
+    index: int | None = None
+    """None if the backend did not get as far as a device."""
+    count: int = 0
+    info: DeviceInfo | None = None
+    status: DeviceStatus = field(default_factory=DeviceStatus)
+    reason: str | None = None
+    """Why there is no `info`."""
+
+    @property
+    def label(self) -> str:
+        return self.backend if self.index is None else f"{self.backend}:{self.index}"
+
+
+def survey(backends: Iterable[Backend], options: DeviceOptions) -> list[Sighting]:
+    def look_at(backend: Backend) -> list[Sighting]:
+        if is_installed(backend.name):
+            return _look_from_children(backend.name, options)
+        return [each for each in _look(backend, options, 0) if each.info or each.reason]
+
+    with ThreadPoolExecutor() as pool:
+        return [each for found in pool.map(look_at, backends) for each in found]
+
+
+def _look(backend: Backend, options: DeviceOptions, first: int) -> Iterator[Sighting]:
+    """Announces each device with an empty Sighting, so that a crash can be laid at its door."""
+    try:
+        count = count_devices(backend)
+    except EskerError as error:
+        yield Sighting(backend.name, reason=str(error))
+        return
+    for index in range(first, count):
+        yield (sighting := Sighting(backend.name, index, count))
+        try:
+            with blaming(backend), backend.open(index, options) as device:
+                sighting = replace(sighting, info=device.info, status=_status(device))
+        except EskerError as error:
+            sighting = replace(sighting, reason=str(error))
+        yield sighting
+
+
+def _status(device: Device) -> DeviceStatus:
+    try:
+        return device.status()
+    except Exception as error:  # the hook is optional, so the device is usable without it
+        return DeviceStatus(problems=(f"Its status is unknown ({error!r}). Check the driver.",))
+
+
+def _look_from_children(name: str, options: DeviceOptions, first: int = 0) -> list[Sighting]:
+    sightings, ending = _run_child(name, options, first)
+    found = [each for each in sightings if each.info or each.reason]
+    last = sightings[-1] if sightings else Sighting(name)
+    if last not in found:
+        reason = f"The {name} backend {ending}. Reinstall it and its driver."
+        found.append(replace(last, reason=reason))
+    if last.index is not None and last.index + 1 < last.count:
+        found += _look_from_children(name, options, last.index + 1)
+    return found
+
+
+def _run_child(name: str, options: DeviceOptions, first: int) -> tuple[list[Sighting], str]:
+    """What it saw, and how it ended."""
+    sightings: list[Sighting] = []
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "sightings")  # not a pipe, since drivers print what they like
+        path.write_bytes(pickle.dumps((name, options, first)))
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()", path],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+        try:
+            ending = f"crashed, with status {child.wait(DEADLINE)}"
+        except subprocess.TimeoutExpired:
+            ending = f"did not answer in {DEADLINE:.0f} s"
+        finally:
+            child.kill()
+            with suppress(subprocess.TimeoutExpired):  # one stuck in a driver cannot even die
+                child.wait(1)
+        with path.open("rb") as file, suppress(EOFError, pickle.UnpicklingError):
+            pickle.load(file)
+            while True:
+                sightings.append(pickle.load(file))
+    return sightings, ending
+
+
+def _serve() -> None:
+    path = Path(sys.argv[1])
+    name, options, first = pickle.loads(path.read_bytes())
+    with path.open("ab", buffering=0) as file:
+        for sighting in _look(find_backend(name), options, first):
+            file.write(pickle.dumps(sighting))
+    os._exit(0)  # a driver may hang at exit
