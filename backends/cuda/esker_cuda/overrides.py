@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from esker_simt import Override, Tiling
 
-from .compiler import LANES, OWN_KERNELS
+from .compiler import OWN_KERNELS
 
 _OLDEST = 80
 
@@ -15,16 +15,18 @@ def _own(portable: Tiling, tile: int, threads: int) -> Tiling:
     return Tiling(replace(portable.source, file=str(file)), tile, threads)
 
 
-def _matmul(portable: Tiling) -> Tiling | None:
-    return _own(portable, 128, 256) if dict(portable.source.defines)["QUANTIZED"] else None
+def _matmul(portable: Tiling) -> Tiling:
+    return _own(portable, 128, 256)
 
 
 def _attention_prompt(portable: Tiling) -> Tiling:
     return _own(portable, 64, 128)
 
 
-def _attention_window(portable: Tiling) -> Tiling:
-    return _own(portable, portable.tile, portable.tile // 16 * LANES)
+def _attention_window(portable: Tiling) -> Tiling | None:
+    """Each of four warps takes whole sixteens of a head's columns."""
+    splits_evenly = dict(portable.source.defines)["HEAD"] in (64, 128, 256)
+    return _own(portable, portable.tile, 128) if splits_evenly else None
 
 
 def overrides_for(architecture: int, settings: Mapping[str, str]) -> dict[str, Override]:

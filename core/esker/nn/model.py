@@ -1,8 +1,8 @@
 """What a model plugin builds, and how a run of its layers becomes a Program."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -36,6 +36,10 @@ class Architecture:
     """GGUF's `general.architecture`."""
     build: Callable[[ModelFile], Model]
     importer: CheckpointImporter | None = None
+    sampling: Mapping[str, float] = field(default_factory=dict)
+    """What its makers recommend, where the file does not say."""
+    non_thinking_sampling: Mapping[str, float] = field(default_factory=dict)
+    """The same, for replies without reasoning."""
 
 
 def load_vocabulary(file: ModelFile) -> tuple[Weight, Weight]:

@@ -23,11 +23,8 @@ class SharedExpert:
     @classmethod
     def load(cls, file: ModelFile, block: str, width: int) -> "SharedExpert":
         hidden = file.integer(".embedding_length")
-        name = f"{block}.ffn_gate_inp_shexp.weight"
-        is_matrix = name in file.weights and len(file.weights[name].shape) == 2
-        share = file.weight(name, *[1] * is_matrix, hidden)
         return cls(
-            replace(share, shape=(1, hidden), data=share.data.reshape(1, -1)),
+            file.weight(f"{block}.ffn_gate_inp_shexp.weight", 1, hidden),
             file.weight(f"{block}.ffn_gate_shexp.weight", width, hidden),
             file.weight(f"{block}.ffn_up_shexp.weight", width, hidden),
             Linear(file.weight(f"{block}.ffn_down_shexp.weight", hidden, width)),

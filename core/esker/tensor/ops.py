@@ -96,6 +96,11 @@ class RmsNorm(Op):
     def length(self) -> int:
         return self.weight.shape[-1]
 
+    @property
+    def gains(self) -> int:
+        """After how many runs the weights repeat."""
+        return self.weight.shape[0] if len(self.weight.shape) == 2 else 1
+
 
 @dataclass(frozen=True, eq=False)
 class MatMul(Op):

@@ -15,10 +15,12 @@ def esker_architectures() -> "list[Architecture]":
     from . import granitemoe, qwen3moe, qwen4exp, qwen35moe
     from .granitemoe_checkpoint import GRANITEMOE_IMPORTER
     from .qwen3moe_checkpoint import QWEN3MOE_IMPORTER
+    from .qwen4exp_checkpoint import QWEN4EXP_IMPORTER
+    from .qwen35moe_checkpoint import QWEN35MOE_IMPORTER
 
     return [
         Architecture("granitemoe", granitemoe.build, GRANITEMOE_IMPORTER),
         Architecture("qwen3moe", qwen3moe.build, QWEN3MOE_IMPORTER),
-        Architecture("qwen35moe", qwen35moe.build),
-        Architecture("qwen4exp", qwen4exp.build),
+        Architecture("qwen35moe", qwen35moe.build, QWEN35MOE_IMPORTER),
+        Architecture("qwen4exp", qwen4exp.build, QWEN4EXP_IMPORTER),
     ]

@@ -6,7 +6,7 @@ import numpy as np
 
 from esker import nn
 from esker.formats import ModelFile
-from esker.tensor import Weight
+from esker.tensor import BLOCK_TOKENS, Weight
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,11 @@ def load_mixer(
     interval = max(1, file.integer(".full_attention_interval", 4))
     if _of_layer(file, ".attention.recurrent_layers", layer, (layer + 1) % interval):
         return GatedDeltaNet.load(file, block, activation)
-    block_tokens = _of_layer(file, ".attention.compress_ratios", layer, 0)
-    indexer = nn.Indexer.load(file, block, rope, block_tokens) if block_tokens else None
+    indexer = None
+    if f"{block}.indexer.k_proj.weight" in file.weights:
+        # Some converters write 0 for every layer, though the model was trained with its indexer.
+        block_tokens = _of_layer(file, ".attention.compress_ratios", layer, 0) or BLOCK_TOKENS
+        indexer = nn.Indexer.load(file, block, rope, block_tokens)
     scale = rope.head_size**-0.5
     return nn.Attention.load(
         file, block, rope, scale=scale, head_norms=True, gated=True, indexer=indexer

@@ -1,59 +1,50 @@
-// The kit's attention_window.c on matrix cores. The queries are the heads that share a KV head,
-// and each warp takes 16 keys of a tile.
+// The kit's attention_window.c on matrix cores. The queries are the heads that share a KV head.
+// Each warp scores a quarter of a tile's keys, and sums a quarter of the values' columns.
 #include "attention.h"
 
-constexpr int WARPS = KEY_TILE / 16, BLOCK = WARPS * WARP;
-
-struct WarpResults {
-  float sums[WARPS][16][HEAD], largest[WARPS][16], total[WARPS][16];
-};
-
-union Scratch {
-  Tiles tiles;
-  WarpResults results;
-};
+constexpr int KEYS = KEY_TILE / WARPS, COLUMNS = HEAD / WARPS;
 
 KERNEL(attend_split, BLOCK, const float* queries, const int* positions, const int* sequences,
-       const u64* table, int offset, int heads, float scale, float* partials, float* stats) {
-  SHARED(Scratch, scratch, 1);
-  const int row = BID_Y / heads, length = positions[row] + 1, first_head = BID_Y * SHARING;
-  const int warp = TID / WARP;
+       const u64* table, int offset, int heads, int sharing, float scale, const int* lists,
+       int budget, int first_row, int most_splits, float* partials, float* stats) {
+  SHARED(Tiles, tiles, 1);
+  SHARED(Floats, exchange, KEY_TILE / 8 * WARP);
+  const int row = first_row + BID_Y / heads, head = BID_Y % heads, warp = TID / WARP;
+  const u64 row_start = ((u64)row * heads + head) * sharing * HEAD;
   const Pages pages = {table, sequences[row], offset, heads};
-  if (BID_X * KEY_TILE >= length) return;
-  Queries q;
+  const Seen seen = seen_by(row, positions[row], lists, budget);
+  const int splits = splits_for(seen, KEY_TILE, most_splits);
+  if (BID_X >= splits) return;
+  Queries<COLUMNS> q;
   UNROLL for (int side = 0; side < 2; side++) {
-    const int head = first_head + least(LANE / 4 + 8 * side, SHARING - 1);
-    begin(q, side, queries + head * HEAD, length - 1);
+    const int query = least(LANE / 4 + 8 * side, sharing - 1);
+    begin(q, side, queries + row_start + query * HEAD, seen.count - 1);
   }
-  attend<BLOCK, 16>(q, scratch->tiles, pages, BID_Y % heads, BID_X * KEY_TILE, SPLITS * KEY_TILE,
-                    length, 16 * warp, scale);
 
-  WarpResults& results = scratch->results;
-  UNROLL for (int side = 0; side < (SHARING + 7) / 8; side++) {
-    const int head = LANE / 4 + 8 * side;
-    UNROLL for (int n = 0; n < HEAD / 8; n++) {
-      float2* target = (float2*)results.sums[warp][head] + 4 * n + LANE % 4;
-      *target = {q.sums[n][2 * side], q.sums[n][2 * side + 1]};
+  const auto score_tile = [&](Scores& scores) {
+    float own[KEYS / 8][4] = {};
+    score<KEYS>(q, tiles->keys + warp * KEYS * STRIDE, own);
+    UNROLL for (int n = 0; n < KEYS / 8; n++) {
+      exchange[(warp * KEYS / 8 + n) * WARP + LANE] = {own[n][0], own[n][1], own[n][2], own[n][3]};
     }
-    if (LANE % 4 == 0) {
-      results.largest[warp][head] = q.largest[side];
-      results.total[warp][head] = q.total[side];
+    SYNC();
+    UNROLL for (int n = 0; n < KEY_TILE / 8; n++) {
+      const Floats four = exchange[n * WARP + LANE];
+      UNROLL for (int i = 0; i < 4; i++) scores[n][i] = four.v[i];
     }
-  }
-  SYNC();
+  };
+  const int column = warp * COLUMNS;
+  attend(q, *tiles, pages, seen, head, BID_X * KEY_TILE, splits * KEY_TILE, column, scale,
+         score_tile);
 
-  for (int unit = TID; unit < SHARING * HEAD / 4; unit += BLOCK) {
-    const int head = unit / (HEAD / 4), column = 4 * (unit % (HEAD / 4));
-    float largest = -INF, total = 0.0f;
-    Floats sum = splat(0.0f);
-    UNROLL for (int w = 0; w < WARPS; w++) largest = FMAX(largest, results.largest[w][head]);
-    UNROLL for (int w = 0; w < WARPS; w++) {
-      const float weight = EXP(results.largest[w][head] - largest);
-      total = FMA(weight, results.total[w][head], total);
-      sum = add_scaled(sum, weight, load4(results.sums[w][head] + column));
+  UNROLL for (int side = 0; side < 2; side++) {
+    const int query = LANE / 4 + 8 * side, slot = (BID_Y * sharing + query) * most_splits + BID_X;
+    if (query >= sharing) continue;
+    if (!stats) {
+      store_sums(q, side, 1.0f / q.total[side], partials + row_start + query * HEAD + column);
+      continue;
     }
-    const int slot = (first_head + head) * SPLITS + BID_X;
-    store4(partials + slot * HEAD + column, sum);
-    if (column == 0) ((float2*)stats)[slot] = {largest, total};
+    store_sums(q, side, 1.0f, partials + slot * HEAD + column);
+    if (warp == 0 && LANE % 4 == 0) ((float2*)stats)[slot] = {q.largest[side], q.total[side]};
   }
 }

@@ -7,12 +7,17 @@ typedef unsigned int u32;
 typedef unsigned long long u64;
 typedef long long i64;
 
+#ifndef BLOCKS_AT_ONCE
+#define BLOCKS_AT_ONCE 2  // on a multiprocessor. A file may ask for 1, and get twice the registers.
+#endif
+
 #define GLOBAL
 #define LOCAL
 #define DEV static __device__ __forceinline__
 #define ALIGNED(bytes) __align__(bytes)
-#define KERNEL(name, threads, ...) \
-  extern "C" __global__ void __launch_bounds__(threads, 2) JOIN(esker_, name)(__VA_ARGS__)
+#define KERNEL(name, threads, ...)                                      \
+  extern "C" __global__ void __launch_bounds__(threads, BLOCKS_AT_ONCE) \
+      JOIN(esker_, name)(__VA_ARGS__)
 #define SHARED(type, name, count) __shared__ ALIGNED(16) type name[count]
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL PRAGMA(unroll)
@@ -72,4 +77,23 @@ DEV int DOT4(int a, int b, int sum) {
   }
   return sum;
 #endif
+}
+
+// Each of the lowest four nibbles of `picks`, if under 8, picks one of the eight bytes.
+DEV u32 permute(u32 low, u32 high, u32 picks) {
+  u32 picked;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(low), "r"(high), "r"(picks));
+  return picked;
+}
+
+#define LOOK_UP_NIBBLES look_up_nibbles
+DEV void look_up_nibbles(Words table, u32 packed, u32* of_low, u32* of_high) {
+  const u32 within = packed & 0x77777777u, halves = 0x32103210u | (packed >> 1 & 0x44444444u);
+  u32 found[2];
+  UNROLL for (int i = 0; i < 2; i++) {
+    found[i] = permute(permute(table.v[0], table.v[1], within >> 16 * i),
+                       permute(table.v[2], table.v[3], within >> 16 * i), halves >> 16 * i);
+  }
+  *of_low = permute(found[0], found[1], 0x6420);
+  *of_high = permute(found[0], found[1], 0x7531);
 }

@@ -1,46 +1,43 @@
-// Attention for a window. A row's positions are dealt out in tiles to SPLITS blocks per KV head.
-// -DSHARING query heads use each KV head.
+// Attention with a block for each row, KV head and split: for windows, and for sparse prompts. What
+// the row sees is dealt out to the splits in tiles. `sharing` query heads use each KV head.
 #include "pages.h"
+#include "seen.h"
 
+#define MOST_SHARING (THREADS / 16)
 #define TILE (HEAD > 128 ? 32 : 64)
 #define PARTS (THREADS / TILE)  // threads that share a key
-#define QUADS (HEAD / 4)
-#define OCTETS (HEAD / 8)
 #define TURNS(count) (((count) + THREADS - 1) / THREADS)
+#define OWN_QUADS TURNS(MOST_SHARING* QUADS)
 
-DEV void score_tile(GLOBAL const u16* keys, int count, LOCAL const Floats* queries,
+DEV void score_keys(Vector key, int count, int sharing, LOCAL const Floats* queries,
                     LOCAL float* scores) {
-  const int token = TID / PARTS;
-  GLOBAL const u16* key = keys + least(token, count - 1) * HEAD;
-  float sums[SHARING] = {0.0f};
-  UNROLL for (int turn = 0; turn < (OCTETS + PARTS - 1) / PARTS; turn++) {
-    const int octet = turn * PARTS + TID % PARTS;
-    if (octet >= OCTETS) break;
-    const Words bits = read_words(key + 8 * octet);
-    const Floats low = from_halves(bits.v[0], bits.v[1]), high = from_halves(bits.v[2], bits.v[3]);
-    UNROLL for (int head = 0; head < SHARING; head++) {
-      LOCAL const Floats* query = queries + head * QUADS + 2 * octet;
-      sums[head] = dot4(high, query[1], dot4(low, query[0], sums[head]));
+  Words own[OCTETS / PARTS];
+  UNROLL for (int i = 0; i < OCTETS / PARTS; i++) own[i] = read_octet(key, i * PARTS + TID % PARTS);
+  UNROLL_BY(1) for (int head = 0; head < sharing; head++) {
+    float low = 0.0f, high = 0.0f;
+    UNROLL for (int i = 0; i < OCTETS / PARTS; i++) {
+      LOCAL const Floats* query = queries + head * QUADS + 2 * (i * PARTS + TID % PARTS);
+      low = dot4(from_halves(own[i].v[0], own[i].v[1]), query[0], low);
+      high = dot4(from_halves(own[i].v[2], own[i].v[3]), query[1], high);
     }
-  }
-  UNROLL for (int head = 0; head < SHARING; head++) {
-    const float score = lane_sum(sums[head], PARTS);
-    if (TID % PARTS == 0) scores[head * TILE + token] = token < count ? score : -INF;
+    const float score = lane_sum(low + high, PARTS);
+    if (TID % PARTS == 0) scores[head * TILE + TID / PARTS] = TID / PARTS < count ? score : -INF;
   }
 }
 
 // Sixteen lanes per head turn its scores into weights, relative to the largest score so far.
-DEV void weigh_tile(LOCAL float* scores, LOCAL float* rescales, float* largest, float* total) {
+DEV void weigh(LOCAL float* scores, int sharing, LOCAL float* rescales, float* largest,
+               float* total) {
   const int head = TID / 16;
   float own[TILE / 16], top = *largest, sum = 0.0f;
   UNROLL for (int i = 0; i < TILE / 16; i++) {
-    own[i] = head < SHARING ? scores[head * TILE + 16 * i + TID % 16] : 0.0f;
+    own[i] = head < sharing ? scores[head * TILE + 16 * i + TID % 16] : 0.0f;
     top = FMAX(top, own[i]);
   }
   top = lane_max(top, 16);
   UNROLL for (int i = 0; i < TILE / 16; i++) {
     const float weight = EXP(own[i] - top);
-    if (head < SHARING) scores[head * TILE + 16 * i + TID % 16] = weight;
+    scores[head * TILE + 16 * i + TID % 16] = weight;
     sum += weight;
   }
   const float rescale = EXP(*largest - top);
@@ -49,59 +46,72 @@ DEV void weigh_tile(LOCAL float* scores, LOCAL float* rescales, float* largest, 
   if (TID % 16 == 0) rescales[head] = rescale;
 }
 
-// Writes [row, head, split] of `partials` (HEAD sums) and of `stats` (largest score, total weight).
+// Writes [row of this launch, head, split] of `partials` (HEAD sums) and of `stats` (largest score,
+// total weight). With one split and null `stats`, `partials` is the op's result.
 KERNEL(attend_split, THREADS, GLOBAL const float* all_queries, GLOBAL const int* positions,
-       GLOBAL const int* sequences, GLOBAL const u64* table, int offset, int heads, float scale,
+       GLOBAL const int* sequences, GLOBAL const u64* table, int offset, int heads, int sharing,
+       float scale, GLOBAL const int* lists, int budget, int first_row, int most_splits,
        GLOBAL float* partials, GLOBAL float* stats) {
-  SHARED(Floats, queries, SHARING * QUADS);
+  SHARED(Floats, queries, MOST_SHARING * QUADS);
   SHARED(Words, values, TILE * OCTETS);
-  SHARED(float, scores, SHARING* TILE);
-  SHARED(float, rescales, THREADS / 16);
-  const int row = BID_Y / heads, length = positions[row] + 1, first_head = BID_Y * SHARING;
-  if (BID_X * TILE >= length) return;
+  SHARED(float, scores, MOST_SHARING* TILE);
+  SHARED(float, factors, MOST_SHARING);
+  SHARED(Place, places, TILE);
+  const int row = first_row + BID_Y / heads, head = BID_Y % heads, units = sharing * QUADS;
+  const u64 row_start = ((u64)row * heads + head) * sharing * HEAD;
+  const Seen seen = seen_by(row, positions[row], lists, budget);
+  const int splits = splits_for(seen, TILE, most_splits);
+  if (BID_X >= splits) return;
   const Pages pages = {table, sequences[row], offset, heads};
-  for (int i = TID; i < SHARING * QUADS; i += THREADS) {
-    queries[i] = add_scaled(splat(0.0f), scale, load4(all_queries + first_head * HEAD + 4 * i));
+  for (int i = TID; i < units; i += THREADS) {
+    queries[i] = scaled(scale, load4(all_queries + row_start + 4 * i));
   }
 
   float largest = -INF, total = 0.0f;
-  Floats sums[TURNS(SHARING * QUADS)];
-  UNROLL for (int turn = 0; turn < TURNS(SHARING * QUADS); turn++) sums[turn] = splat(0.0f);
+  Floats sums[OWN_QUADS];
+  UNROLL for (int turn = 0; turn < OWN_QUADS; turn++) sums[turn] = splat(0.0f);
 
-  for (int first = BID_X * TILE; first < length; first += SPLITS * TILE) {
-    GLOBAL const u16* keys = key_at(pages, BID_Y % heads, first);
-    const int count = least(TILE, length - first);
+  for (int first = BID_X * TILE; first < seen.count; first += splits * TILE) {
+    const int count = least(TILE, seen.count - first);
+    if (TID < TILE) places[TID] = place_of(pages, position_of(seen, first + least(TID, count - 1)));
+    SYNC();
     Words ahead[TURNS(TILE * OCTETS)];  // values are on their way while the keys are scored
     UNROLL for (int turn = 0; turn < TURNS(TILE * OCTETS); turn++) {
-      const int i = least(turn * THREADS + TID, count * OCTETS - 1);
-      ahead[turn] = read_words(keys + values_after(pages) + 8 * i);
+      const int i = turn * THREADS + TID;
+      ahead[turn] = read_octet(value_at(places[i / OCTETS], heads, head), i % OCTETS);
     }
-    SYNC();
-    score_tile(keys, count, queries, scores);
+    score_keys(key_at(places[TID / PARTS], heads, head), count, sharing, queries, scores);
     UNROLL for (int turn = 0; turn < TURNS(TILE * OCTETS); turn++) {
-      if (turn * THREADS + TID < TILE * OCTETS) values[turn * THREADS + TID] = ahead[turn];
+      values[turn * THREADS + TID] = ahead[turn];
     }
     SYNC();
-    weigh_tile(scores, rescales, &largest, &total);
+    weigh(scores, sharing, factors, &largest, &total);
     SYNC();
 
-    UNROLL for (int turn = 0; turn < TURNS(SHARING * QUADS); turn++) {
-      const int unit = least(turn * THREADS + TID, SHARING * QUADS - 1), head = unit / QUADS;
-      sums[turn] = add_scaled(splat(0.0f), rescales[head], sums[turn]);
+    UNROLL for (int turn = 0; turn < OWN_QUADS; turn++) {
+      const int unit = turn * THREADS + TID;
+      if (unit >= units) continue;
+      sums[turn] = scaled(factors[unit / QUADS], sums[turn]);
       UNROLL_BY(8) for (int token = 0; token < count; token++) {
         const u64 bits = ((LOCAL const u64*)values)[token * QUADS + unit % QUADS];
         const Floats value = from_halves((u32)bits, (u32)(bits >> 32));
-        sums[turn] = add_scaled(sums[turn], scores[head * TILE + token], value);
+        sums[turn] = add_scaled(sums[turn], scores[unit / QUADS * TILE + token], value);
       }
     }
   }
 
-  UNROLL for (int turn = 0; turn < TURNS(SHARING * QUADS); turn++) {
-    const int unit = turn * THREADS + TID, slot = (first_head + unit / QUADS) * SPLITS + BID_X;
-    if (unit < SHARING * QUADS) store4(partials + slot * HEAD + 4 * (unit % QUADS), sums[turn]);
+  SYNC();
+  if (TID % 16 == 0) factors[TID / 16] = 1.0f / total;
+  SYNC();
+  UNROLL for (int turn = 0; turn < OWN_QUADS; turn++) {
+    const int unit = turn * THREADS + TID;
+    if (unit >= units) continue;
+    const int slot = (BID_Y * sharing + unit / QUADS) * most_splits + BID_X;
+    if (stats) store4(partials + slot * HEAD + 4 * (unit % QUADS), sums[turn]);
+    if (!stats) store4(partials + row_start + 4 * unit, scaled(factors[unit / QUADS], sums[turn]));
   }
-  if (TID % 16 == 0 && TID / 16 < SHARING) {
-    const int slot = (first_head + TID / 16) * SPLITS + BID_X;
+  if (stats && TID % 16 == 0 && TID / 16 < sharing) {
+    const int slot = (BID_Y * sharing + TID / 16) * most_splits + BID_X;
     stats[2 * slot] = largest;
     stats[2 * slot + 1] = total;
   }

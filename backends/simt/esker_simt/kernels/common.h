@@ -1,4 +1,4 @@
-// What every kernel starts from. The vendor's dialect.h supplies the rest (docs/gpu-kit.md).
+// What every kernel starts from. The vendor's dialect.h supplies the rest.
 // Multiplies and adds are never contracted behind our back, so hot loops say FMA.
 #pragma once
 #include "dialect.h"
@@ -6,6 +6,7 @@
 #define THREADS 256
 #define LANE (TID % WARP)
 #define PAGE_TOKENS 64
+#define BLOCK_TOKENS 4
 #define MAX_SEQUENCES 64
 #define INF as_float(0x7f800000u)
 
@@ -17,6 +18,8 @@ typedef struct ALIGNED(16) {
 } Floats;
 
 DEV int least(int a, int b) { return a < b ? a : b; }
+
+DEV int greatest(int a, int b) { return a > b ? a : b; }
 
 DEV Floats splat(float value) {
   const Floats result = {{value, value, value, value}};
@@ -31,6 +34,11 @@ DEV Floats add_scaled(Floats sum, float scale, Floats values) {
   return sum;
 }
 
+DEV Floats scaled(float scale, Floats values) {
+  UNROLL for (int i = 0; i < 4; i++) values.v[i] *= scale;
+  return values;
+}
+
 DEV float dot4(Floats a, Floats b, float sum) {
   UNROLL for (int i = 0; i < 4; i++) sum = FMA(a.v[i], b.v[i], sum);
   return sum;
@@ -42,6 +50,7 @@ DEV Floats from_halves(u32 low, u32 high) {
   return result;
 }
 
+DEV float sigmoid(float x) { return 1.0f / (1.0f + EXP(-x)); }
 DEV float silu(float x) { return x / (1.0f + EXP(-x)); }
 
 // Over aligned runs of `lanes` threads. Every thread of the warp must take part.

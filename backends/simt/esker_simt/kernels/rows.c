@@ -1,9 +1,5 @@
 // Ops along a row. BID_X is the row, and a thread takes four columns at a time.
-#include "activations.h"
-
-// Every thread makes every turn, since store_codes shuffles.
-#define FOR_COLUMNS(width) \
-  for (int turn = 0, column = 4 * TID; turn < width; turn += 4 * THREADS, column += 4 * THREADS)
+#include "norm.h"
 
 DEV Floats combined(GLOBAL const float* rows, GLOBAL const float* weights, int top_k, int width,
                     int column) {
@@ -13,28 +9,6 @@ DEV Floats combined(GLOBAL const float* rows, GLOBAL const float* weights, int t
     sum = add_scaled(sum, weights[pair], load4(rows + pair * width + column));
   }
   return sum;
-}
-
-// `codes` is null unless a quantised matrix comes next.
-DEV void normalise(GLOBAL const float* x, GLOBAL const float* gain, float epsilon,
-                   GLOBAL float* out, GLOBAL u32* codes, GLOBAL float* scales, int width,
-                   LOCAL float* scratch) {
-  const u64 row = (u64)BID_X * width;
-  float squares = 0.0f;
-  for (int column = 4 * TID; column < width; column += 4 * THREADS) {
-    const Floats values = load4(x + row + column);
-    squares = dot4(values, values, squares);
-  }
-  const float factor = 1.0f / SQRT(block_sum(squares, scratch) / (float)width + epsilon);
-
-  FOR_COLUMNS(width) {
-    const int at = least(column, width - 4);
-    Floats values = column < width ? load4(x + row + at) : splat(0.0f);
-    const Floats gains = load4(gain + at);
-    UNROLL for (int i = 0; i < 4; i++) values.v[i] = values.v[i] * factor * gains.v[i];
-    if (column < width) store4(out + row + at, values);
-    if (codes) store_codes(values, row + column, column < width, codes, scales);
-  }
 }
 
 DEV void add_branch(GLOBAL const float* x, GLOBAL const float* branch, float scale,
@@ -58,9 +32,9 @@ KERNEL(combine, THREADS, GLOBAL const float* rows, GLOBAL const float* weights, 
 }
 
 KERNEL(rms_norm, THREADS, GLOBAL const float* x, GLOBAL const float* gain, float epsilon,
-       GLOBAL float* out, GLOBAL u32* codes, GLOBAL float* scales, int width) {
+       GLOBAL float* out, GLOBAL u32* codes, GLOBAL float* scales, int width, int gains) {
   SHARED(float, scratch, THREADS / WARP);
-  normalise(x, gain, epsilon, out, codes, scales, width, scratch);
+  normalise(x, gain + BID_X % gains * width, epsilon, out, codes, scales, width, scratch);
 }
 
 // A thread reads back only the sums that it wrote itself.

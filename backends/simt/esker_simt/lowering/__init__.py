@@ -1,7 +1,7 @@
 """From ops to launches. Importing a module registers its ops."""
 
-from . import handoff, matrices, mixers, rows
+from . import attention, experts, handoff, matrices, recurrent, rows, streams  # noqa: F401
 from .builder import Target
 from .registry import can_lower, catalogue, lower
 
-__all__ = ["Target", "can_lower", "catalogue", "handoff", "lower", "matrices", "mixers", "rows"]
+__all__ = ["Target", "can_lower", "catalogue", "lower"]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, TypeVar
 
-from esker.tensor import Program, ops
+from esker.tensor import Program, fused, ops
 
 from ..launch import Launch, Source
 from .builder import Builder, Operand, Target
@@ -42,6 +42,10 @@ def catalogue(lanes: int) -> tuple[Source, ...]:
 
 def can_lower(op: Op) -> bool:
     return type(op) in _LOWERINGS and _LOWERINGS[type(op)][1](op)
+
+
+def parts_fit(op: fused.Fused) -> bool:
+    return all(map(can_lower, op.parts))
 
 
 def lower(

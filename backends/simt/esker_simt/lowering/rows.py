@@ -1,10 +1,10 @@
 """Ops that work along a row: sums, norms, rope, routing and sampling."""
 
-from esker.tensor import Weight, aligned, fused, ops
+from esker.tensor import Tensor, Weight, aligned, fused, ops
 
 from ..launch import NULL, Source
-from .builder import THREADS, Argument, Builder, blocks_for
-from .registry import can_lower, lists, lowers
+from .builder import THREADS, Argument, Builder, Codes, blocks_for
+from .registry import lists, lowers, parts_fit
 
 _ROWS = Source("rows.c")
 _MOST_EXPERTS = 1024
@@ -17,23 +17,21 @@ def _sources(lanes: int) -> list[Source]:
 
 
 def _is_gain(weight: Weight) -> bool:
-    return weight.type.name == "F32" and weight.shape[0] % 4 == 0
+    return weight.type.name == "F32" and weight.shape[-1] % 4 == 0
 
 
-def _parts_fit(op: fused.Fused) -> bool:
-    return all(map(can_lower, op.parts))
+def norm_codes(out: Tensor, length: int, b: Builder) -> Codes:
+    return (NULL, NULL) if length % ops.ACTIVATION_BLOCK else b.codes_to_write(out)
 
 
-def _norm_arguments(op: ops.RmsNorm, b: Builder) -> tuple[Argument, ...]:
-    length = op.weight.shape[0]
-    codes = (NULL, NULL) if length % ops.ACTIVATION_BLOCK else b.codes_to_write(op.out)
-    return op.weight, float(op.epsilon), op.out, *codes, length
+def norm_arguments(op: ops.RmsNorm, b: Builder) -> tuple[Argument, ...]:
+    return op.weight, float(op.epsilon), op.out, *norm_codes(op.out, op.length, b), op.length
 
 
 @lowers(ops.RmsNorm, lambda op: _is_gain(op.weight))
 def _rms_norm(op: ops.RmsNorm, b: Builder) -> None:
-    runs = b.rows(op.x) * op.x.width // op.weight.shape[0]
-    b.launch(_ROWS, "rms_norm", runs, op.x, *_norm_arguments(op, b))
+    runs = b.rows(op.x) * op.x.width // op.length
+    b.launch(_ROWS, "rms_norm", runs, op.x, *norm_arguments(op, b), op.gains)
 
 
 @lowers(ops.Add, lambda op: op.x.width % 4 == 0)
@@ -47,18 +45,18 @@ def _combine(op: ops.Combine, b: Builder) -> None:
     b.launch(_ROWS, "combine", b.rows(op.out), *terms, op.out, op.out.width)
 
 
-@lowers(fused.AddNorm, _parts_fit)
+@lowers(fused.AddNorm, parts_fit)
 def _add_norm(op: fused.AddNorm, b: Builder) -> None:
     add, norm = op.parts
     terms = add.x, add.branch, float(add.scale), add.out
-    b.launch(_ROWS, "add_norm", b.rows(add.x), *terms, *_norm_arguments(norm, b))
+    b.launch(_ROWS, "add_norm", b.rows(add.x), *terms, *norm_arguments(norm, b))
 
 
-@lowers(fused.CombineAddNorm, _parts_fit)
+@lowers(fused.CombineAddNorm, parts_fit)
 def _combine_add_norm(op: fused.CombineAddNorm, b: Builder) -> None:
     combine, add, norm = op.parts
     terms = combine.rows, combine.weights, combine.weights.width, add.x, float(add.scale), add.out
-    b.launch(_ROWS, "combine_add_norm", b.rows(add.x), *terms, *_norm_arguments(norm, b))
+    b.launch(_ROWS, "combine_add_norm", b.rows(add.x), *terms, *norm_arguments(norm, b))
 
 
 @lowers(ops.SelectRows, lambda op: op.x.width % 4 == 0)
@@ -70,7 +68,7 @@ def _launch_rope(op: ops.Rope, b: Builder, norm: ops.RmsNorm | None) -> None:
     heads = op.x.width // op.head_size
     blocks = b.rows(op.x), blocks_for(heads, THREADS // b.target.lanes)
     x, gain, epsilon = (norm.x, norm.weight, norm.epsilon) if norm else (op.x, NULL, 0)
-    shape = heads, op.head_size, op.turns.shape[0], int(op.adjacent)
+    shape = heads, op.head_size, op.turns.shape[0], int(op.adjacent), float(op.gain), op.shift
     arguments = x, op.positions, op.turns, gain, float(epsilon), op.out, *shape
     b.launch(Source("rope.c"), "rope", blocks, *arguments)
 
@@ -80,7 +78,7 @@ def _rope(op: ops.Rope, b: Builder) -> None:
     _launch_rope(op, b, None)
 
 
-@lowers(fused.NormRope, _parts_fit)
+@lowers(fused.NormRope, parts_fit)
 def _norm_rope(op: fused.NormRope, b: Builder) -> None:
     norm, rope = op.parts
     _launch_rope(rope, b, norm)
