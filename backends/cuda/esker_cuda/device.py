@@ -10,13 +10,13 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from cupy_backends.cuda.api import driver, runtime
 from numpy.typing import NDArray
 
-from esker.device import Buffer, DeviceInfo, Event, Queue
+from esker.device import Buffer, DeviceInfo, DeviceStatus, Event, Queue
 from esker.errors import DeviceError, MemoryBudgetError, UnavailableError
 from esker.host import map_zeros
 from esker_simt import ROW_BUCKETS, Address, Launch, SimtDevice, Source, source_hash
 
 from .compiler import LANES, OWN_KERNELS, build_cubin, compiler_version
-from .management import MemoryMeter, check_driver
+from .management import MemoryMeter, card_status, check_driver
 from .overrides import overrides_for
 
 P = ParamSpec("P")
@@ -82,7 +82,8 @@ class CudaDevice(SimtDevice):
             properties = runtime.getDeviceProperties(index)
             self._architecture = 10 * properties["major"] + properties["minor"]
             compiler = compiler_version(self._architecture)
-            self._meter = MemoryMeter(runtime.deviceGetPCIBusId(index))
+            self._pci_address: str = runtime.deviceGetPCIBusId(index)
+            self._meter = MemoryMeter(self._pci_address)
             runtime.setDevice(index)
             # The default reserves a kilobyte for every thread that fits. It grows to what we need.
             runtime.deviceSetLimit(runtime.cudaLimitStackSize, 0)
@@ -110,6 +111,8 @@ class CudaDevice(SimtDevice):
             watchdog=bool(watchdog),
             row_buckets=ROW_BUCKETS,
             prompt_rows=8192,
+            kind="integrated" if properties["integrated"] else "card",
+            identity=self._pci_address.lower(),
         )
 
     @_on_card
@@ -205,6 +208,9 @@ class CudaDevice(SimtDevice):
 
     def memory_in_use(self) -> int:
         return self._meter.in_use()
+
+    def status(self) -> DeviceStatus:
+        return card_status(self._pci_address)
 
     def close(self) -> None:
         while self._streams:

@@ -1,9 +1,12 @@
 """What the driver's management library says: it needs no context, and counts as nvidia-smi does."""
 
 import os
+from collections.abc import Callable
+from typing import Any
 
 import pynvml
 
+from esker.device import DeviceStatus
 from esker.errors import UnavailableError
 
 
@@ -16,6 +19,57 @@ def check_driver() -> str:
         raise UnavailableError(
             f"NVIDIA's driver does not answer ({error}). Install it, if there is such a card."
         ) from error
+
+
+def card_status(pci_bus_id: str) -> DeviceStatus:
+    card = pynvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id)
+    rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, card)
+    memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, card)
+    checks = [_ask(check, card) for check in (_slowdown, _uncorrected_errors, _worn_rows, _lanes)]
+    return DeviceStatus(
+        None if rates is None else rates.gpu / 100,
+        None if memory is None else int(memory.free),
+        tuple(filter(None, checks)) if "" in checks or any(checks) else None,
+    )
+
+
+def _ask(question: Callable[[Any], Any], card: Any) -> Any:
+    """None where the card does not keep that figure."""
+    try:
+        return question(card)
+    except pynvml.NVMLError:
+        return None
+
+
+def _slowdown(card: Any) -> str:
+    reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(card)
+    heat = pynvml.nvmlClocksThrottleReasonSwThermalSlowdown
+    if reasons & (heat | pynvml.nvmlClocksThrottleReasonHwThermalSlowdown):
+        return "It is slowing down because it is too hot. Check its cooling."
+    if reasons & pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown:
+        return "Its power supply is slowing it down. Check the supply and its cables."
+    return ""
+
+
+def _uncorrected_errors(card: Any) -> str:
+    kind = pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
+    if errors := pynvml.nvmlDeviceGetTotalEccErrors(card, kind, pynvml.NVML_VOLATILE_ECC):
+        return f"It has had {errors} uncorrected errors, so results may be wrong. Have it checked."
+    return ""
+
+
+def _worn_rows(card: Any) -> str:
+    _, _, pending, failed = pynvml.nvmlDeviceGetRemappedRows(card)
+    if failed:
+        return "It could not replace faulty memory. Have it checked."
+    return "It has faulty memory to replace. Restart the machine." if pending else ""
+
+
+def _lanes(card: Any) -> str:
+    now = pynvml.nvmlDeviceGetCurrPcieLinkWidth(card)
+    if now < (most := pynvml.nvmlDeviceGetMaxPcieLinkWidth(card)):
+        return f"It uses {now} of its {most} PCIe lanes, which slows copies. Check its slot."
+    return ""
 
 
 class MemoryMeter:

@@ -33,11 +33,11 @@ typedef struct {
   int warpSize;
   char gap1[80];
   int kernelExecTimeoutEnabled;
-  char gap2[4];
+  int integrated;
   int canMapHostMemory;
-  char gap3[756];
+  char gap2[756];
   char gcnArchName[256];
-  uint64_t gap4[7];
+  uint64_t gap3[7];
 } hipDeviceProp_tR0600;
 """
 
@@ -46,6 +46,7 @@ const char* hipGetErrorName(hipError_t);
 hipError_t hipRuntimeGetVersion(int*);
 hipError_t hipGetDeviceCount(int*);
 hipError_t hipGetDevicePropertiesR0600(hipDeviceProp_tR0600*, int card);
+hipError_t hipDeviceGetPCIBusId(char*, int length, int card);
 hipError_t hipSetDevice(int card);
 
 hipError_t hipMemGetInfo(size_t* free, size_t* total);

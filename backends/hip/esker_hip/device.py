@@ -6,12 +6,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from esker.device import Buffer, DeviceInfo, Event, Queue
+from esker.device import Buffer, DeviceInfo, DeviceStatus, Event, Queue
 from esker.errors import MemoryBudgetError, UnavailableError
 from esker_simt import ROW_BUCKETS, Address, Launch, SimtDevice, Source, source_hash
 
 from .compiler import OWN_KERNELS, Compiler
 from .runtime import HipError, Runtime, load_runtime
+from .sensors import card_status
 
 _PINNED = "pinned"
 _CONTEXT_CODE_AND_GRAPHS = 256 << 20
@@ -57,8 +58,10 @@ class HipDevice(SimtDevice):
         self._runtime = runtime = load_runtime()
         self._ffi, self._hip = runtime.ffi, runtime.hip
         card = self._ffi.new("hipDeviceProp_tR0600*")
+        pci_address = self._ffi.new("char[32]")
         try:
             self._call("hipGetDevicePropertiesR0600", card, index)
+            self._call("hipDeviceGetPCIBusId", pci_address, len(pci_address), index)
             flags = self._hip.hipStreamNonBlocking
             self._streams = {
                 queue: self._get("hipStream_t", "hipStreamCreateWithFlags", flags)
@@ -70,6 +73,7 @@ class HipDevice(SimtDevice):
                 f"hip:{index} does not open ({error.cause})."
                 " Close other programs, or check the driver."
             ) from error
+        self._pci_address = runtime.text(pci_address).lower()
         self.lanes = card.warpSize
         architecture = runtime.text(card.gcnArchName)
         self._compiler = Compiler(runtime, architecture, self.lanes)
@@ -85,6 +89,8 @@ class HipDevice(SimtDevice):
             watchdog=bool(card.kernelExecTimeoutEnabled),
             row_buckets=ROW_BUCKETS,
             prompt_rows=8192,
+            kind="integrated" if card.integrated else "card",
+            identity=self._pci_address,
         )
 
     def allocate(self, nbytes: int) -> Buffer:
@@ -157,6 +163,9 @@ class HipDevice(SimtDevice):
                 self._runtime.call("hipModuleLaunchKernel", *arguments)
 
         return self._capture(launch_each) if graph and launches else launch_each
+
+    def status(self) -> DeviceStatus:
+        return card_status(self._pci_address, self._free_memory())
 
     def close(self) -> None:
         self._hip.hipSetDevice(self._index)

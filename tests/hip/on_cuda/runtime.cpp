@@ -74,11 +74,18 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int index) {
       {&p.minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR},
       {&p.warpSize, CU_DEVICE_ATTRIBUTE_WARP_SIZE},
       {&p.kernelExecTimeoutEnabled, CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT},
+      {&p.integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED},
       {&p.canMapHostMemory, CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY},
   };
   for (const auto& [field, name] : attributes) TRY(cuDeviceGetAttribute(field, name, card));
   std::snprintf(p.gcnArchName, sizeof p.gcnArchName, "sm_%d%d", p.major, p.minor);
   return hipSuccess;
+}
+
+hipError_t hipDeviceGetPCIBusId(char* address, int length, int index) {
+  CUdevice card;
+  TRY(cuDeviceGet(&card, index));
+  return as_hip(cuDeviceGetPCIBusId(address, length, card));
 }
 
 // A thread that has not called this has no context, so forgetting it is noticed.
