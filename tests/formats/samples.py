@@ -10,12 +10,15 @@ import pytest
 from safetensors.numpy import save_file
 
 from esker.errors import EskerError
-from esker.formats import ModelFile
+from esker.formats import ModelFile, write_gguf
 from esker.formats.checkpoint_tokenizer import tokenizer_metadata
+from esker.tensor import Weight
 from esker_models.granitemoe_checkpoint import GRANITEMOE_IMPORTER
 from esker_models.qwen3moe_checkpoint import QWEN3MOE_IMPORTER
+from esker_models.qwen4exp_checkpoint import QWEN4EXP_IMPORTER
+from esker_models.qwen35moe_checkpoint import QWEN35MOE_IMPORTER
 
-IMPORTERS = [GRANITEMOE_IMPORTER, QWEN3MOE_IMPORTER]
+IMPORTERS = [GRANITEMOE_IMPORTER, QWEN3MOE_IMPORTER, QWEN35MOE_IMPORTER, QWEN4EXP_IMPORTER]
 RECORDED = Path(__file__).parent / "recorded"
 VOCABULARY, HIDDEN, HEAD, EXPERTS, WIDTH = 448, 256, 8, 3, 32
 
@@ -90,6 +93,28 @@ def save_checkpoint(folder, tensors=None, *, shards=1, **config):
     if shards > 1:
         (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
     return folder
+
+
+def write_split(folder, stem="m", tensors=(0, 2, 1), value=0):
+    """Parts with these numbers of tensors, laid out as llama-gguf-split does it."""
+    paths = []
+    for number, count in enumerate(tensors):
+        metadata = {"general.name": stem} if number == 0 else {}
+        metadata["split.no"] = np.uint16(number)
+        metadata["split.count"] = np.uint16(len(tensors))
+        metadata["split.tensors.count"] = np.int32(sum(tensors))
+        first = sum(tensors[:number])
+        weights = [
+            Weight.from_floats(f"t{index}", np.full((3, 333), value + index))
+            for index in range(first, first + count)
+        ]
+        paths.append(folder / f"{stem}-{number + 1:05}-of-{len(tensors):05}.gguf")
+        write_gguf(paths[-1], metadata, weights)
+    return paths
+
+
+def tensor_values(model):
+    return {name: float(weight.decode().mean()) for name, weight in model.weights.items()}
 
 
 def tokenizer_file(**changes):

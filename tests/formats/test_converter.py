@@ -120,6 +120,23 @@ def test_rope_is_read_from_old_and_new_configurations(tmp_path):
     assert read_gguf(converted(tmp_path)).number(".rope.freq_base") == 7
 
 
+def test_yarn_added_to_a_configuration_lengthens_the_context(tmp_path):
+    model = read_gguf(
+        converted(save_checkpoint(tmp_path, rope_scaling={"type": "yarn", "factor": 4}))
+    )
+    lengths = ".rope.scaling.original_context_length", ".context_length"
+    assert (model.text(".rope.scaling.type"), *map(model.integer, lengths)) == ("yarn", 128, 512)
+
+
+def test_recommended_sampling_is_kept(tmp_path):
+    recommended = {"temperature": 1, "top_k": 20, "top_p": 0.5, "repetition_penalty": None}
+    (save_checkpoint(tmp_path) / "generation_config.json").write_text(json.dumps(recommended))
+    fields = gguf.GGUFReader(converted(tmp_path)).fields
+    keys = gguf.Keys.General
+    found = {name: field.contents() for name, field in fields.items() if "sampling" in name}
+    assert found == {keys.SAMPLING_TEMP: 1, keys.SAMPLING_TOP_K: 20, keys.SAMPLING_TOP_P: 0.5}
+
+
 def test_a_configuration_may_have_a_byte_order_mark_and_crlf(tmp_path):
     clean = converted(save_checkpoint(tmp_path)).read_bytes()
     for path in (tmp_path / "config.json", tmp_path / "chat_template.jinja"):
@@ -132,7 +149,8 @@ def test_a_configuration_may_have_a_byte_order_mark_and_crlf(tmp_path):
     [
         ({"model_type": "llama"}, "'llama'. Use one of granitemoe, qwen3_moe"),
         ({"rope_scaling": {"type": "linear", "factor": 2}}, "rope scaling"),
-        ({"rope_parameters": {"rope_type": "yarn"}}, "rope scaling"),
+        ({"rope_parameters": {"rope_type": "yarn"}}, "'factor' is missing"),
+        ({"rope_parameters": {"rope_type": "yarn", "factor": 2, "beta_fast": 8}}, "beta_fast"),
         ({"mlp_only_layers": [0]}, "dense layers"),
         ({"decoder_sparse_step": 2}, "dense layers"),
         ({"norm_topk_prob": False}, "routing weights"),

@@ -51,7 +51,7 @@ def test_pull_prints_only_the_path_and_is_quiet_the_second_time(esker, tmp_path)
 
 
 def test_inspect_shows_a_strange_file_as_plain_text(esker, tmp_path):
-    weight = Weight("w\x1b[2J", BlockType("Q2_0", 42, 64, 18), (64,), np.zeros(18, np.uint8))
+    weight = Weight("w\x1b[2J", BlockType("TQ2_0", 35, 256, 66), (256,), np.zeros(66, np.uint8))
     metadata = {"general.architecture": "[red]x[/]\x1b]0;\x07", "key\n\x9b": np.float32("nan")}
     write_gguf(tmp_path / "odd.gguf", metadata, [weight])
     text = esker("inspect", tmp_path / "odd.gguf", "--tensors").stdout

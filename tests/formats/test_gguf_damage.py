@@ -64,7 +64,7 @@ BAD_FILES = {
     "'words' needs a file of": file([array(b"words", 8, 2, b"\xff" * 8)]),
     "array of arrays": file([array(b"k", 9, 1)]),
     "value type 77": file([key(b"k", 77, b"")]),
-    "split into 3 files": file([key(b"split.count", 2, b"\3\0")]),
+    "part 2 of 3 is missing": file([key(b"split.count", 2, b"\3\0")]),
 }
 
 
@@ -107,7 +107,7 @@ def test_strings_of_an_array_are_decoded_when_asked_for(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "name", "nbytes"), [(42, "Q2_0", 72), (16, "IQ2_XXS", 66), (999, "unknown-999", 0)]
+    ("kind", "name", "nbytes"), [(43, "F8_E4M3", 256), (35, "TQ2_0", 66), (999, "unknown-999", 0)]
 )
 def test_other_types_open_but_are_not_handed_out(tmp_path, kind, name, nbytes):
     path = tmp_path / "other.gguf"

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from esker.formats import quantize
-from esker.tensor import BLOCK_TYPES
-from esker.tensor.blocks import BF16, F16, F32, Q4_0, Q4_K, Q5_K, Q6_K, Q8_0
+from esker.tensor.blocks import BF16, F16, F32, Q4_0, Q4_K, Q5_0, Q5_1, Q5_K, Q6_K, Q8_0
 
 K_QUANTS = [Q4_K, Q5_K, Q6_K]
+WRITTEN = [F32, F16, BF16, Q8_0, Q5_1, Q5_0, Q4_0, *K_QUANTS]
 by_name = {"ids": lambda kind: kind.name}
 
 # Normalised squared error of llama.cpp's ggml_quantize_chunk on `sample`, rounded up.
@@ -52,7 +52,7 @@ def test_flat_blocks_and_lone_spikes_survive(kind, value):
     np.testing.assert_allclose(decoded, rows, atol=0.01 * abs(value) + 1e-30)
 
 
-@pytest.mark.parametrize("kind", BLOCK_TYPES, **by_name)
+@pytest.mark.parametrize("kind", WRITTEN, **by_name)
 def test_a_row_does_not_depend_on_its_neighbours(kind):
     values = sample("normal").reshape(2, 275, 512)
     assert np.array_equal(quantize(values, kind)[1, ::7], quantize(values[1, ::7], kind))

@@ -1,15 +1,14 @@
-import os
 import subprocess
 import sys
 
 import pytest
 from filelock import FileLock
-from huggingface_hub import constants
 
 from esker.formats import DEFAULT_MODEL, read_gguf, resolve_model, resolver, write_gguf
 from esker.formats.published import PublishedBuilds
 from tests.formats.samples import IMPORTERS, one_line_error, qwen_tensors, save_checkpoint
-from tests.formats.stand_in_hub import StandInHub
+
+pytestmark = pytest.mark.usefixtures("hub")
 
 RESOLVE = """
 import sys
@@ -18,28 +17,6 @@ from esker_models.qwen3moe_checkpoint import QWEN3MOE_IMPORTER
 print(resolve_model(sys.argv[1], [QWEN3MOE_IMPORTER], lambda label, *_: print(label)))
 print({"numba", "huggingface_hub", "gguf", "rich", "safetensors"} & set(sys.modules))
 """
-
-
-@pytest.fixture(autouse=True)
-def hub(tmp_path, monkeypatch):
-    hub = StandInHub(tmp_path / "hub")
-    for name in [name for name in os.environ if name.startswith("HF_")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("ESKER_HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
-    monkeypatch.setenv("HF_ENDPOINT", hub.url)
-    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    # The library has already read its variables in this process.
-    template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    monkeypatch.setattr(constants, "ENDPOINT", hub.url)
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hf" / "hub"))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    yield hub
-    hub.stop()
 
 
 def resolve(name, *progress):
@@ -78,7 +55,10 @@ def test_only_the_matching_gguf_is_downloaded_and_then_found_offline(hub):
     reports = []
     path = resolve("org/builds:f16", lambda *report: reports.append(report))
     assert read_gguf(path).text("general.name") == "half/m-F16.gguf"
-    assert reports[-1] == ("Downloading half/m-F16.gguf", *[path.stat().st_size] * 2)
+    size = path.stat().st_size
+    assert reports == [
+        (f"{step} half/m-F16.gguf", size, size) for step in ("Downloading", "Verifying")
+    ]
     usual = resolve("org/builds")
     assert hub.downloads == ["m-F16.gguf", "m-Q4_K_M.gguf"]
     hub.stop()
@@ -144,13 +124,13 @@ def test_a_damaged_download_is_not_kept(hub):
         ("~nobody-at-all/m", "no file or folder"),
         ("org/absent", "neither a path here nor a repository"),
         ("org/builds:Q9", "no 'Q9' build. Put one of these after a colon: Q6_K, Q8_0"),
-        ("org/builds:Q6_K", "split into several files"),
+        ("org/builds:Q6_K", "lacks the part 'm-Q6_K-00002-of-00003.gguf'"),
         ("org/tiny:IQ2_S", "cannot convert to 'IQ2_S'"),
         ("org/empty", "neither GGUF files nor"),
     ],
 )
 def test_a_wrong_name_gets_one_line_and_leaves_nothing(hub, tmp_path, name, cause):
-    publish(hub, "m-Q8_0.gguf", "m-Q6_K-00001-of-00002.gguf", "m-Q6_K-00002-of-00002.gguf")
+    publish(hub, "m-Q8_0.gguf", "m-Q6_K-00001-of-00003.gguf", "m-Q6_K-00003-of-00003.gguf")
     save_checkpoint(hub.root / "org/tiny")
     (hub.root / "org/empty").mkdir()
     with one_line_error(cause):

@@ -1,31 +1,70 @@
 """Each architecture, from checkpoint to logits, against what transformers gave."""
 
-from pathlib import Path
+from functools import cache
 
-import numpy as np
 import pytest
-from tiny_checkpoints import CONFIGS, TOKENS, VOCABULARY, write_checkpoint
 
 import esker
 from esker.formats import convert
 from esker.hooks import checkpoint_importers
+from tests.models import variants
+from tests.models.tiny_checkpoints import (
+    BOUND,
+    CONFIGS,
+    YARN,
+    errors_from_recorded,
+    recorded_tokens,
+    write_checkpoint,
+)
+
+FAULTS = [(name, fault) for name, faults in variants.FAULTS.items() for fault in faults]
 
 
-@pytest.fixture(scope="module", params=CONFIGS)
-def model(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp(request.param)
-    write_checkpoint(request.param, folder)
-    path = folder / f"{request.param}.gguf"
-    convert(folder, path, "F32", checkpoint_importers())
-    return path
+@pytest.fixture(scope="module")
+def converted(tmp_path_factory):
+    @cache
+    def file(architecture):
+        folder = tmp_path_factory.mktemp(architecture)
+        write_checkpoint(architecture, folder)
+        convert(folder, folder / "tiny.gguf", "F32", checkpoint_importers())
+        return folder / "tiny.gguf"
+
+    return file
+
+
+def errors(architecture, engine, chunk=None):
+    logits = engine.logits(recorded_tokens(architecture).tolist(), chunk=chunk)
+    return errors_from_recorded(architecture, logits)
+
+
+def assert_matches(architecture, engine, chunk=None):
+    found = errors(architecture, engine, chunk)
+    assert all(error < BOUND for error in found.values()), (chunk, found)
 
 
 @pytest.mark.parametrize("chunk", [None, 1, 7, 37])
-def test_logits_match_transformers(model, chunk):
-    recorded = np.loadtxt(Path(__file__).with_name(f"{model.stem}.logits.txt"))
-    positions, expected = recorded[:, 0].astype(int), recorded[:, 1:]
-    with esker.load(model, backend="cpu") as engine:
-        logits = engine.logits(TOKENS, chunk=chunk)
-    assert logits.shape == (len(TOKENS), VOCABULARY)
-    errors = np.square(logits[positions] - expected).sum(1) / np.square(expected).sum(1)
-    assert errors.max() < 1e-4, dict(zip(positions.tolist(), errors.tolist(), strict=True))
+@pytest.mark.parametrize("architecture", CONFIGS)
+def test_logits_match_transformers(converted, architecture, chunk):
+    with esker.load(converted(architecture), backend="cpu") as engine:
+        assert_matches(architecture, engine, chunk)
+
+
+@pytest.mark.parametrize("layout", [variants.fused, variants.with_other_habits])
+@pytest.mark.parametrize("architecture", variants.FAULTS)
+def test_other_publishers_layouts_match_too(converted, architecture, layout):
+    with esker.load(variants.rewritten(converted(architecture), layout), backend="cpu") as engine:
+        assert_matches(architecture, engine)
+        assert_matches(architecture, engine, chunk=7)
+
+
+def test_the_yarn_option_does_what_a_checkpoints_own_yarn_does(converted):
+    with esker.load(converted("qwen4exp"), backend="cpu", yarn=YARN["factor"]) as engine:
+        assert_matches("qwen4exp-yarn", engine)
+    with esker.load(converted("qwen4exp"), backend="cpu") as engine:
+        assert max(errors("qwen4exp-yarn", engine).values()) > 100 * BOUND
+
+
+@pytest.mark.parametrize(("architecture", "fault"), FAULTS)
+def test_every_branch_matters(converted, architecture, fault):
+    with esker.load(variants.rewritten(converted(architecture), fault), backend="cpu") as engine:
+        assert max(errors(architecture, engine).values()) > 100 * BOUND

@@ -1,12 +1,16 @@
 """Tiny Hugging Face checkpoints with random weights, the same on every machine."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save_file
 
+from tests.models import tiny_hybrids
+
+RECORDED = Path(__file__).with_name("recorded")
+BOUND = 1e-4
 VOCABULARY, HIDDEN, WIDTH, EXPERTS, HEADS, KV_HEADS = 96, 128, 96, 8, 4, 2
-TOKENS = np.random.RandomState(1).randint(VOCABULARY, size=100).tolist()
 COMMON = {
     "vocab_size": VOCABULARY,
     "hidden_size": HIDDEN,
@@ -48,10 +52,17 @@ CONFIGS = {
         "rope_theta": 2000.0,
         "tie_word_embeddings": False,
     },
+    **{name: COMMON | config for name, config in tiny_hybrids.CONFIGS.items()},
+}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 512}
+CONFIGS["qwen4exp-yarn"] = CONFIGS["qwen4exp"] | {
+    "rope_parameters": CONFIGS["qwen4exp"]["rope_parameters"] | YARN
 }
 
 
 def weights(architecture):
+    if (hybrid := architecture.removesuffix("-yarn")) in tiny_hybrids.CONFIGS:
+        return tiny_hybrids.weights(hybrid, VOCABULARY)
     config = CONFIGS[architecture]
     head = config.get("head_dim", HIDDEN // HEADS)
     random = np.random.RandomState(0)  # numpy never changes this generator's stream
@@ -95,3 +106,19 @@ def weights(architecture):
 def write_checkpoint(architecture, folder):
     (folder / "config.json").write_text(json.dumps(CONFIGS[architecture]))
     save_file(weights(architecture), folder / "model.safetensors", metadata={"format": "pt"})
+
+
+def recorded_tokens(architecture):
+    return np.loadtxt(RECORDED / f"{architecture}.tokens.txt", dtype=np.int32)
+
+
+def squared_errors(logits, expected):
+    """For each position, normalised by the expected logits' own size."""
+    return np.square(logits - expected).sum(1) / np.square(expected).sum(1)
+
+
+def errors_from_recorded(architecture, logits):
+    recorded = np.loadtxt(RECORDED / f"{architecture}.logits.txt")
+    positions = recorded[:, 0].astype(int)
+    errors = squared_errors(logits[positions], recorded[:, 1:])
+    return dict(zip(positions.tolist(), errors.tolist(), strict=True))

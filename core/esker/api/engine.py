@@ -1,5 +1,6 @@
 """A loaded model."""
 
+import logging
 import math
 import weakref
 from collections.abc import Mapping, Sequence
@@ -9,12 +10,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ..chat.reasoning import ReplyDecoder, thinking_after
 from ..chat.template import ChatTemplate
 from ..engine.sampling import Sampling, check_number
 from ..engine.scheduler import Job
 from ..errors import EskerError
+from .recommended import RecommendedSampling
 from .reply import Reply
 from .runtime import Runtime
+
+log = logging.getLogger(__name__)
 
 
 class Engine:
@@ -25,6 +30,7 @@ class Engine:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        self._unheeded: set[str] = set()
         self._finalizer = weakref.finalize(self, runtime.close)
 
     @property
@@ -46,15 +52,30 @@ class Engine:
         *,
         max_tokens: int | None = None,
         stream: bool = False,
+        enable_thinking: bool | None = None,
+        reasoning_effort: str | None = None,
+        preserve_thinking: bool | None = None,
         **sampling: Any,
     ) -> Reply:
         """Answers messages of `role` and `content`. With `stream`, iterate over the reply.
 
+        The three switches go to the model's chat template, and None leaves its own choice.
+
         `sampling`: temperature, top_k, top_p, min_p, repeat_penalty, presence_penalty,
-        frequency_penalty, penalty_window and seed.
+        frequency_penalty, penalty_window and seed. The rest is as the model's makers recommend.
         """
-        prompt = self._template.encode(messages)
-        return self.complete(prompt, max_tokens=max_tokens, stream=stream, **sampling)
+        switches = self._switches(
+            enable_thinking=(enable_thinking, bool),
+            reasoning_effort=(reasoning_effort, str),
+            preserve_thinking=(preserve_thinking, bool),
+        )
+        tokenizer = self._runtime.tokenizer
+        prompt = self._runtime.ids(self._template.encode(messages, **switches))
+        thinking = thinking_after(prompt, tokenizer)
+        if thinking is None and self._template.mentions("enable_thinking"):
+            thinking = enable_thinking is not False  # the model opens its reasoning by itself
+        settings = {**self._recommended.for_reply(thinking), **sampling}
+        return self._reply(prompt, ReplyDecoder(tokenizer, prompt), max_tokens, stream, settings)
 
     def complete(
         self,
@@ -65,19 +86,10 @@ class Engine:
         **sampling: Any,
     ) -> Reply:
         """Continues text or token ids, with no chat template. The rest is as for `chat`."""
-        _check_counts(max_tokens=max_tokens)
-        if unknown := sampling.keys() - vars(Sampling()):
-            known = ", ".join(vars(Sampling()))
-            raise EskerError(f"{min(unknown)!r} is no sampling option. Choose from {known}.")
         ids, tokenizer = self._runtime.ids(prompt), self._runtime.tokenizer_if_any
-        end_tokens = tokenizer.end_tokens if tokenizer else ()
-        job = Job(ids, max_tokens or self.context, Sampling(**sampling), end_tokens)
-        reply = Reply(job, self._advance, tokenizer)
-        self._runtime.submit(job)
-        if not stream:
-            for _ in reply:
-                pass
-        return reply
+        decoder = ReplyDecoder(tokenizer, None) if tokenizer else None
+        settings = {**self._recommended.for_reply(thinking=True), **sampling}
+        return self._reply(ids, decoder, max_tokens, stream, settings)
 
     def logits(
         self, tokens: str | Sequence[int], *, last: int | None = None, chunk: int | None = None
@@ -101,6 +113,45 @@ class Engine:
     @cached_property
     def _template(self) -> ChatTemplate:
         return ChatTemplate.from_file(self._runtime.file, self._runtime.tokenizer)
+
+    @cached_property
+    def _recommended(self) -> RecommendedSampling:
+        return RecommendedSampling(self._runtime.file)
+
+    def _switches(self, **switches: tuple[Any, type]) -> dict[str, Any]:
+        given = {}
+        for name, (value, kind) in switches.items():
+            if value is None:
+                continue
+            if not isinstance(value, kind):
+                raise EskerError(f"{name} is {value!r}. Give a {kind.__name__}, or None.")
+            if not self._template.mentions(name) and name not in self._unheeded:
+                self._unheeded.add(name)
+                log.warning("This model's chat template has no %s, so it changes nothing.", name)
+            given[name] = value
+        return given
+
+    def _reply(
+        self,
+        prompt: list[int],
+        decoder: ReplyDecoder | None,
+        max_tokens: int | None,
+        stream: bool,
+        sampling: Mapping[str, Any],
+    ) -> Reply:
+        _check_counts(max_tokens=max_tokens)
+        if unknown := sampling.keys() - vars(Sampling()):
+            known = ", ".join(vars(Sampling()))
+            raise EskerError(f"{min(unknown)!r} is no sampling option. Choose from {known}.")
+        tokenizer = self._runtime.tokenizer_if_any
+        end_tokens = tokenizer.end_tokens if tokenizer else ()
+        job = Job(prompt, max_tokens or self.context, Sampling(**sampling), end_tokens)
+        reply = Reply(job, self._advance, decoder)
+        self._runtime.submit(job)
+        if not stream:
+            for _ in reply:
+                pass
+        return reply
 
     def _advance(self) -> None:
         """A reply holds this method, which keeps the engine open."""

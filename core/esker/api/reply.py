@@ -1,32 +1,37 @@
 """An answer, finished or still coming."""
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 
+from ..chat.reasoning import Part, ReplyDecoder
 from ..engine.scheduler import FinishReason, Job
 from ..experts import ExpertCounts
-from ..formats import Tokenizer
 
 
 class Reply:
-    """Iterate over it for the text as it comes. Leaving the loop, or dropping it, cancels it."""
+    """Iterate over it for the answer as it comes. Leaving the loop or dropping it cancels it."""
 
-    def __init__(self, job: Job, advance: Callable[[], None], tokenizer: Tokenizer | None) -> None:
-        self._job, self._advance = job, advance
-        self._decoder = tokenizer.stream() if tokenizer else None
+    def __init__(self, job: Job, advance: Callable[[], None], decoder: ReplyDecoder | None) -> None:
+        self._job, self._advance, self._decoder = job, advance, decoder
         self._decoded = job.prompt_length
         self.text = ""
-        """What has come so far."""
+        """The answer so far."""
+        self.reasoning = ""
+        """What a chat model thought before it."""
         weakref.finalize(self, setattr, job, "cancelled", True)
 
     def __iter__(self) -> Iterator[str]:
+        with closing(self.parts()) as parts:
+            yield from (piece for kind, piece in parts if kind == "text")
+
+    def parts(self) -> Generator[Part, None, None]:
+        """Like iterating, but gives ("reasoning", piece) and ("text", piece)."""
         job = self._job
         try:
             while True:
                 finished = job.finish_reason is not None
-                if piece := self._new_text(finished):
-                    self.text += piece
-                    yield piece
+                yield from self._new_parts(finished)
                 if finished:
                     break
                 self._advance()
@@ -35,13 +40,23 @@ class Reply:
         if job.error:
             raise job.error
 
-    def _new_text(self, finished: bool) -> str:
+    def _new_parts(self, finished: bool) -> list[Part]:
         tokens = self._job.tokens[self._decoded :]
         self._decoded += len(tokens)
         if not self._decoder:
-            return ""
-        pieces = [self._decoder.push(t) for t in tokens if t not in self._job.end_tokens]
-        return "".join(pieces) + (self._decoder.flush() if finished else "")
+            return []
+        spoken = [token for token in tokens if token not in self._job.end_tokens]
+        parts = [part for token in spoken for part in self._decoder.push(token)]
+        parts += self._decoder.flush() if finished else ()
+        self.text += "".join(piece for kind, piece in parts if kind == "text")
+        self.reasoning += "".join(piece for kind, piece in parts if kind == "reasoning")
+        return parts
+
+    @property
+    def message(self) -> dict[str, str]:
+        """The reply as the next entry of a chat's history."""
+        thought = {"reasoning_content": self.reasoning} if self.reasoning else {}
+        return {"role": "assistant", "content": self.text, **thought}
 
     @property
     def tokens(self) -> list[int]:

@@ -29,6 +29,7 @@ class ChatTemplate:
             self._render = compile_template(source)
         except Exception as error:
             raise model.error(f"its chat template is broken ({_line(error)}). {_GO_RAW}") from error
+        self._source = source
         self._tokenizer = tokenizer
         self._disguise = Disguise(tokenizer.controls)
         named = tokenizer.named_tokens
@@ -42,6 +43,9 @@ class ChatTemplate:
     @classmethod
     def from_file(cls, model: ModelFile, tokenizer: Tokenizer) -> "ChatTemplate":
         return cls(model, tokenizer)
+
+    def mentions(self, word: str) -> bool:
+        return word in self._source
 
     def encode(self, messages: Sequence[Mapping[str, str]], **variables: Any) -> list[int]:
         """Ends with the opening of the assistant's turn, unless `add_generation_prompt=False`.

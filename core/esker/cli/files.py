@@ -14,7 +14,8 @@ def pull(model: Model = None, as_json: Json = False) -> None:
     """Download a model, convert it if need be, and print its path."""
     from ..formats import read_gguf
 
-    _print_file(read_gguf(_resolve(model)).path, as_json)
+    file = read_gguf(_resolve(model))
+    _print_file(file.path, file.nbytes, as_json)
 
 
 def convert(
@@ -38,7 +39,7 @@ def convert(
         raise EskerError(f"{out} already exists. Choose another name, or add --force.")
     with formats.progress_bars() as progress:
         formats.convert(folder, out, quant, checkpoint_importers(), progress)
-    _print_file(out, as_json)
+    _print_file(out, out.stat().st_size, as_json)
 
 
 def inspect(
@@ -62,5 +63,5 @@ def _resolve(model: str | None) -> Path:
         return resolve_model(model, checkpoint_importers(), progress)
 
 
-def _print_file(path: Path, as_json: bool) -> None:
-    print(json.dumps({"path": str(path), "bytes": path.stat().st_size}) if as_json else path)
+def _print_file(path: Path, nbytes: int, as_json: bool) -> None:
+    print(json.dumps({"path": str(path), "bytes": nbytes}) if as_json else path)

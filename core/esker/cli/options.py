@@ -41,9 +41,9 @@ _ENGINE: _Group = {
     "kv_place": (str, "Where keys and values are kept.", "device|host"),
 }
 _SAMPLING: _Group = {
-    "temperature": (float, "0 takes the likeliest token. Default 0.7.", None),
-    "top_k": (int, "Keep this many tokens; 0 keeps all. Default 40.", None),
-    "top_p": (float, "Keep this much probability. Default 0.95.", None),
+    "temperature": (float, "0 takes the likeliest token. By default, as the model recommends.", None),
+    "top_k": (int, "Keep this many tokens; 0 keeps all.", None),
+    "top_p": (float, "Keep this much probability.", None),
     "min_p": (float, "Keep tokens at least this likely, relative to the best.", None),
     "repeat_penalty": (float, "Divides the logits of recent tokens.", None),
     "presence_penalty": (float, "Subtracted from the logits of recent tokens.", None),

@@ -2,9 +2,11 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from itertools import groupby
+from operator import itemgetter
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
@@ -28,6 +30,20 @@ def run(
     raw: Annotated[
         bool, typer.Option("--raw", help="Continue the text, with no template.")
     ] = False,
+    thinking: Annotated[
+        bool | None,
+        typer.Option("--thinking/--no-thinking", help="Whether the model reasons first."),
+    ] = None,
+    reasoning_effort: Annotated[
+        str | None, typer.Option(metavar="LEVEL", help="As the model names it, such as low.")
+    ] = None,
+    preserve_thinking: Annotated[
+        bool | None,
+        typer.Option(
+            "--preserve-thinking/--no-preserve-thinking",
+            help="Whether the model sees its reasoning from earlier turns.",
+        ),
+    ] = None,
     as_json: Json = False,
     *,
     options: Options,
@@ -38,8 +54,15 @@ def run(
     from ..engine.sampling import Sampling
 
     Sampling(**sampling)  # a mistake should show before the model loads
-    if raw and system is not None:
-        raise EskerError("--raw uses no template, so it has no place for --system. Drop one.")
+    switches: dict[str, Any] = {
+        "enable_thinking": thinking,
+        "reasoning_effort": reasoning_effort,
+        "preserve_thinking": preserve_thinking,
+    }
+    if raw and any(value is not None for value in (system, *switches.values())):
+        raise EskerError(
+            "--raw uses no template, so it has no place for --system or thinking flags. Drop one."
+        )
     if prompt is None and not (sys.stdin and sys.stdin.isatty()):
         prompt = _read_piped_input()
     if prompt is not None and not prompt.strip():
@@ -53,9 +76,11 @@ def run(
             if raw:
                 reply = engine.complete(text, max_tokens=max_tokens, stream=True, **sampling)
             else:
-                reply = engine.chat(asked, max_tokens=max_tokens, stream=True, **sampling)
+                reply = engine.chat(
+                    asked, max_tokens=max_tokens, stream=True, **switches, **sampling
+                )
             (_print_json if as_json else _print_stream)(engine, reply)
-            messages[:] = [*asked, {"role": "assistant", "content": reply.text}]
+            messages[:] = [*asked, reply.message]
 
         if prompt is None:
             _chat(answer)
@@ -91,12 +116,9 @@ def _ask() -> str:
 
 
 def _print_stream(engine: "Engine", reply: "Reply") -> None:
-    from ..formats.progress import printable
-
-    for piece in reply:
-        if sys.stdout.isatty():  # a model must not be able to command the terminal
-            piece = "".join(c if c in "\n\t" or c > "\x9f" else printable(c) for c in piece)
-        print(piece, end="", flush=True)
+    for kind, parts in groupby(reply.parts(), key=itemgetter(0)):
+        pieces = map(itemgetter(1), parts)
+        (_print_reasoning if kind == "reasoning" else _print_answer)(pieces)
     print(flush=True)
     experts = reply.experts
     routings = sum(asdict(experts).values())
@@ -109,7 +131,28 @@ def _print_stream(engine: "Engine", reply: "Reply") -> None:
     )
 
 
+def _print_answer(pieces: Iterable[str]) -> None:
+    for piece in pieces:
+        print(_harmless(piece, sys.stdout), end="", flush=True)
+
+
+def _print_reasoning(pieces: Iterable[str]) -> None:
+    """On standard error, so that a pipe gets the answer alone."""
+    for piece in pieces:
+        typer.secho(_harmless(piece, sys.stderr), nl=False, err=True, dim=True)
+    print("\n", file=sys.stderr)
+
+
+def _harmless(piece: str, stream: TextIO) -> str:
+    """A model must not be able to command the terminal."""
+    from ..formats.progress import printable
+
+    if not stream.isatty():
+        return piece
+    return "".join(c if c in "\n\t" or c > "\x9f" else printable(c) for c in piece)
+
+
 def _print_json(engine: "Engine", reply: "Reply") -> None:
-    fields = ("tokens", "prompt_tokens", "finish_reason", "prefill_tps", "decode_tps")
+    fields = ("reasoning", "tokens", "prompt_tokens", "finish_reason", "prefill_tps", "decode_tps")
     report = {"text": "".join(reply)} | {name: getattr(reply, name) for name in fields}
     print(json.dumps(report | {"backend": engine.backend, "experts": asdict(reply.experts)}))

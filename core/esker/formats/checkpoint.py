@@ -1,10 +1,13 @@
 """A folder saved by transformers, and the part of its import that a model plugin supplies."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import ModelFileError
 from .checkpoint_tensor import STORED_TYPES, CheckpointTensor
@@ -13,6 +16,8 @@ from .model_file import ModelFile, quoted
 
 SINGLE_SHARD = "model.safetensors"
 SHARD_INDEX = "model.safetensors.index.json"
+
+_TEXT_MODEL = "model.language_model."
 
 
 def read_json(path: Path, *, required: bool = True) -> dict[str, Any]:
@@ -33,8 +38,17 @@ def read_json(path: Path, *, required: bool = True) -> dict[str, Any]:
 
 
 def read_config(path: Path) -> ModelFile:
-    """config.json behind checked getters, without the keys that are null."""
-    return ModelFile(path, {k: v for k, v in read_json(path).items() if v is not None}, {})
+    """config.json behind checked getters, without the keys that are null.
+
+    A multimodal wrapper's `text_config` is raised to the top.
+    """
+    outer = {key: value for key, value in read_json(path).items() if value is not None}
+    text = outer.get("text_config", {})
+    if not isinstance(text, dict):
+        raise ModelFileError(f"{path}: its text_config is not a JSON object. Get it again.")
+    inner = {key: value for key, value in text.items() if value is not None}
+    wrapper = {key: outer[key] for key in ("model_type", "tie_word_embeddings") if key in outer}
+    return ModelFile(path, outer | inner | wrapper, {})
 
 
 class _Stored(NamedTuple):
@@ -45,22 +59,46 @@ class _Stored(NamedTuple):
 
 
 class Checkpoint:
-    """Remembers which tensors were taken, so that none is dropped in silence."""
+    """Remembers which tensors were taken, so that none is dropped in silence.
+
+    The text model inside a multimodal wrapper goes by the names that it has on its own.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.config = read_config(folder / "config.json")
-        self._stored = {name: each for path in _shards(folder) for name, each in _contents(path)}
+        self._stored = {
+            name.replace(_TEXT_MODEL, "model."): stored
+            for path in _shards(folder)
+            for name, stored in _contents(path)
+        }
         self.untaken = set(self._stored)
 
     def __contains__(self, name: str) -> bool:
         return name in self._stored
 
+    def rows(self, name: str) -> int:
+        return (*self._find(name).shape, 1)[0]
+
     def take(self, name: str, *shape: int) -> CheckpointTensor:
+        return CheckpointTensor.stored(*self._take(name, shape, STORED_TYPES))
+
+    def take_integers(self, name: str, count: int) -> NDArray[np.int64]:
+        """Read at once and exactly: a hash's constants would not survive float32."""
+        stored = self._take(name, (count,), {"I64"})
+        return np.fromfile(stored.path, "<i8", count, offset=stored.offset)
+
+    def skip(self, prefix: str) -> None:
+        self.untaken -= {name for name in self.untaken if name.startswith(prefix)}
+
+    def _find(self, name: str) -> _Stored:
         if name not in self._stored:
             raise ModelFileError(f"{self.folder}: the tensor {name} is missing. Download it again.")
-        stored = self._stored[name]
-        if stored.dtype not in STORED_TYPES:
+        return self._stored[name]
+
+    def _take(self, name: str, shape: tuple[int, ...], types: Container[str]) -> _Stored:
+        stored = self._find(name)
+        if stored.dtype not in types:
             raise ModelFileError(
                 f"{stored.path}: the tensor {name} is of type {stored.dtype}."
                 " Use the model's unquantised checkpoint, in BF16, F16 or F32."
@@ -70,26 +108,25 @@ class Checkpoint:
                 f"{stored.path}: the tensor {name} has the shape {list(stored.shape)}, but"
                 f" config.json calls for {list(shape)}. Use the config.json of these weights."
             )
-        self.skip(name)
-        return CheckpointTensor.stored(*stored)
-
-    def skip(self, name: str) -> None:
         self.untaken.discard(name)
+        return stored
 
 
 @dataclass(frozen=True)
 class CheckpointImporter:
-    """Maps checkpoints of one `model_type` to one GGUF architecture.
+    """Maps checkpoints whose `model_type` is among `model_types` to one GGUF architecture.
 
     `metadata` sees config.json alone, so that a model can be refused before its weights are
     downloaded. Keys that start with "." get the architecture in front; ".block_count" is required.
-    `tensors` gives the weights by their GGUF names.
+    `tensors` gives the weights by their GGUF names, and `stored_metadata` any keys that only the
+    weights can tell.
     """
 
-    model_type: str
+    model_types: tuple[str, ...]
     architecture: str
     metadata: Callable[[ModelFile], Mapping[str, Any]]
     tensors: Callable[[Checkpoint], Mapping[str, CheckpointTensor]]
+    stored_metadata: Callable[[Checkpoint], Mapping[str, Any]] = lambda checkpoint: {}
 
 
 def _shards(folder: Path) -> list[Path]:

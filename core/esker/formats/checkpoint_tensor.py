@@ -49,6 +49,11 @@ class CheckpointTensor:
         shape = (len(matrices), *matrices[0].shape)
         return cls(shape, lambda: (matrix.read()[None] for matrix in matrices))
 
+    @classmethod
+    def concatenate(cls, parts: "Sequence[CheckpointTensor]") -> "CheckpointTensor":
+        shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
+        return cls(shape, lambda: (chunk for part in parts for chunk in part.chunks()))
+
     def read(self) -> Floats:
         return np.concatenate(list(self.chunks()))
 
@@ -57,6 +62,7 @@ class CheckpointTensor:
         shape = (self.shape[0], stop - start, self.shape[2])
         return CheckpointTensor(shape, lambda: (chunk[:, start:stop] for chunk in self.chunks()))
 
-    def map(self, change: Callable[[Floats], Floats]) -> "CheckpointTensor":
-        """`change` gets the whole tensor, and keeps its size."""
-        return CheckpointTensor(self.shape, lambda: iter([change(self.read()).reshape(self.shape)]))
+    def map(self, change: Callable[[Floats], Floats], *shape: int) -> "CheckpointTensor":
+        """`change` gets the whole tensor. Its result is given `shape`, by default the old one."""
+        shape = shape or self.shape
+        return CheckpointTensor(shape, lambda: iter([change(self.read()).reshape(shape)]))

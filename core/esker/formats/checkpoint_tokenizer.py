@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ModelFileError
-from .checkpoint import read_json
+from .checkpoint import read_config, read_json
 from .model_file import quoted
 from .vocabulary import (
     CHAT_TEMPLATE,
@@ -112,9 +112,8 @@ def _tokens(
 
 
 def _special_ids(folder: Path, settings: dict[str, Any], tokens: list[str]) -> dict[str, int]:
-    configs = [
-        read_json(folder / f"{kind}config.json", required=False) for kind in ("", "generation_")
-    ]
+    paths = [folder / "config.json", folder / "generation_config.json"]
+    configs = [read_config(path).metadata for path in paths if path.exists()]
 
     def candidates(role: str) -> list[int]:
         named = settings.get(f"{role}_token")

@@ -16,6 +16,7 @@ from .model_file import ModelFile, quoted
 from .progress import Progress, silent
 from .quantizer import quantize
 from .recipes import find_recipe
+from .sampling_keys import sampling_metadata
 
 _EMBEDDING = "token_embd.weight"
 _OUTPUT = "output.weight"
@@ -35,8 +36,8 @@ def convert(
     chosen = find_recipe(recipe)
     importer = find_importer(read_config(folder / "config.json"), importers)
     checkpoint = Checkpoint(folder)
-    settings = importer.metadata(checkpoint.config)
     tensors = importer.tensors(checkpoint)
+    settings = {**importer.metadata(checkpoint.config), **importer.stored_metadata(checkpoint)}
     if checkpoint.untaken:
         raise ModelFileError(
             f"{folder}: {importer.architecture} has no use for the tensor"
@@ -48,6 +49,7 @@ def convert(
         "general.name": (name or folder.resolve().name).encode(errors="replace").decode(),
         "general.file_type": chosen.file_type,
         "general.quantization_version": 2,
+        **sampling_metadata(folder),
         **{(importer.architecture if k[0] == "." else "") + k: v for k, v in settings.items()},
         **tokenizer_metadata(folder, vocabulary_size=tensors[_EMBEDDING].shape[0]),
     }
@@ -68,9 +70,10 @@ def convert(
             progress(f"Converting to {chosen.name}", done, total)
 
     output = _OUTPUT if _OUTPUT in tensors else _EMBEDDING
+    layers = settings[".block_count"] - settings.get(".nextn_predict_layers", 0)
     weights = []
     for tensor, source in tensors.items():
-        kind = chosen.type_of(tensor, source.shape, settings[".block_count"], tensor == output)
+        kind = chosen.type_of(tensor, source.shape, layers, tensor == output)
         weights.append(StreamedWeight(tensor, kind, source.shape, encoded(tensor, kind)))
     total = sum(weight.nbytes for weight in weights)
     if out.is_dir():
@@ -89,12 +92,13 @@ def find_importer(config: ModelFile, importers: Sequence[CheckpointImporter]) ->
     """Also refuses a configuration that the importer would get wrong."""
     model_type = config.text("model_type")
     for importer in importers:
-        if importer.model_type == model_type:
+        if model_type in importer.model_types:
             importer.metadata(config)
             return importer
+    known = ", ".join(name for importer in importers for name in importer.model_types)
     raise config.error(
         f"esker cannot convert models of the type {quoted(model_type)}. Use one of"
-        f" {', '.join(each.model_type for each in importers)}, or install a plugin for this one."
+        f" {known}, or install a plugin for this one."
     )
 
 

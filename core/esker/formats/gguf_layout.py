@@ -27,7 +27,7 @@ SCALARS: dict[int, np.dtype[Any]] = {
     12: np.dtype("<f8"),
 }
 
-_NEWER_THAN_GGUF_PACKAGE = (BlockType("Q2_0", 42, 64, 18), BlockType("F8_E4M3", 43, 1, 1))
+_NEWER_THAN_GGUF_PACKAGE = (BlockType("F8_E4M3", 43, 1, 1),)
 _TYPES = {each.id: each for each in (*_NEWER_THAN_GGUF_PACKAGE, *BLOCK_TYPES)}
 
 

@@ -1,144 +1,122 @@
-"""Opens a GGUF file. The `gguf` package's reader is slow and fails on types newer than itself."""
+"""Opens a GGUF model, in one file or split over several."""
 
-import math
-import mmap
 import os
-import stat
-from collections.abc import Mapping
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from ..errors import ModelFileError
-from ..tensor import BlockType, FileRange, Weight
-from .foreign import describe_foreign
-from .gguf_layout import DEFAULT_ALIGNMENT, MAGIC, MAX_DIMENSIONS, VERSION, block_type
-from .gguf_values import Cursor
+from ..tensor import Weight
+from .gguf_part import read_header, read_part
 from .model_file import GET_AGAIN, ModelFile, quoted
+from .part_names import differ_in_one_number, is_byte_piece, part_names, usual_name
 
-_MAX_NAME_BYTES = 65535
-_MAX_ENTRIES = 1 << 18
-_MAX_WEIGHTS = 1 << 56
+_MOST_PARTS = 99_999
 
 
-class _Entry(NamedTuple):
-    type: BlockType
-    shape: tuple[int, ...]
-    offset: int
+class _Place(NamedTuple):
+    """All that a part says of the model that it belongs to."""
+
+    number: int
+    parts: int
+    tensors: int
+
+    @classmethod
+    def of(cls, header: ModelFile) -> "_Place":
+        return cls(*(header.integer(f"split.{key}", 0) for key in ("no", "count", "tensors.count")))
 
 
 def read_gguf(path: str | os.PathLike[str]) -> ModelFile:
-    """Reads only the header: the weights are views of the mapped file."""
+    """`path` may be any part. Reads only headers: the weights are views of the mapped files."""
     path = Path(path)
-    cursor = Cursor(path, _map(path))
-    cursor.skip(len(MAGIC))
-    _check_version(cursor)
-    tensor_count = _read_count(cursor, "the tensor count")
-    key_count = _read_count(cursor, "the metadata count")
-    header = ModelFile(path, _read_metadata(cursor, key_count), {})
-    if (parts := header.integer("split.count", 1)) > 1:
-        raise header.error(
-            f"this model is split into {parts} files, which esker cannot read yet, even when joined"
-            " with cat. Merge the original parts with `llama-gguf-split --merge`."
+    if is_byte_piece(path.name):
+        raise ModelFileError(
+            f"{path}: this is a piece of a file that was cut up for uploading."
+            " Join the pieces in order with cat, or let `esker pull` fetch the model."
         )
-    alignment = header.integer("general.alignment", DEFAULT_ALIGNMENT)
-    if alignment.bit_count() != 1:
-        raise header.error(f"general.alignment is {alignment}, not a power of two. {GET_AGAIN}")
-    entries = _read_entries(cursor, tensor_count)
-    return ModelFile(path, header.metadata, _map_weights(cursor, entries, alignment))
+    given = read_part(path)
+    place = _Place.of(given)
+    if place.parts <= 1:
+        return given
+    if not place.number < place.parts <= _MOST_PARTS:
+        raise given.error(f"split.no is {place.number} and split.count {place.parts}. {GET_AGAIN}")
+    parts = [given if each == path else read_part(each) for each in _find_parts(path, place)]
+    return _joined(parts, place)
 
 
-def _map(path: Path) -> mmap.mmap:
+def is_later_part(path: Path) -> bool:
+    place = _place_if_any(path)
+    return bool(place and place.parts > 1 and place.number)
+
+
+def _find_parts(path: Path, place: _Place) -> list[Path]:
     try:
-        mode = path.stat().st_mode
-        if not stat.S_ISREG(mode):  # opening a pipe would wait for ever
-            kind = "a folder" if stat.S_ISDIR(mode) else "not an ordinary file"
-            raise ModelFileError(f"{path}: this is {kind}. Give the path of a .gguf file.")
-        with path.open("rb") as file:
-            head = file.read(64)
-            if not head.startswith(MAGIC):
-                raise ModelFileError(f"{path}: {describe_foreign(head)}")
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    except OSError as error:
-        raise ModelFileError(
-            f"{path}: cannot be read ({error.strerror}). Check the path and its permissions."
-        ) from error
+        return _parts_beside(path, place)
+    except ModelFileError:
+        if path.is_symlink():
+            with suppress(ModelFileError):
+                return _parts_beside(path.resolve(), place)
+        raise
 
 
-def _check_version(cursor: Cursor) -> None:
-    version = cursor.uint32()
-    if version in (2, VERSION):
-        return
-    if version in (1 << 24, 2 << 24, VERSION << 24):
-        cause = "the file is big-endian. Get the little-endian build."
-    else:
-        cause = f"GGUF version {version} is not supported. Get a build of version 2 or {VERSION}."
-    raise ModelFileError(f"{cursor.path}: {cause}")
+def _parts_beside(path: Path, place: _Place) -> list[Path]:
+    usual = [path.with_name(name) for name in part_names(path.name)]
+    if len(usual) == place.parts and all(each.exists() for each in usual):
+        return usual
+    # Some were renamed. One that still has a usual name belongs to the model of that name alone.
+    family = usual if usual_name(path.name) else None
+    neighbours = {
+        each: _place_if_any(each)
+        for each in _files_beside(path)
+        if not family or each in family or not usual_name(each.name)
+    }
 
-
-def _read_count(cursor: Cursor, field: str) -> int:
-    cursor.field = field
-    count = cursor.uint64()
-    if count > _MAX_ENTRIES:
-        raise cursor.damaged(f"is {count:,}, more than any model has")
-    return count
-
-
-def _read_name(cursor: Cursor, kind: str, earlier: Mapping[str, object]) -> str:
-    cursor.field = f"the name of {kind} {len(earlier) + 1}"
-    name = cursor.string(_MAX_NAME_BYTES)
-    cursor.field = f"the {kind} {quoted(name)}"
-    if name in earlier:
-        raise cursor.damaged("appears twice")
-    return name
-
-
-def _read_metadata(cursor: Cursor, count: int) -> dict[str, Any]:
-    metadata: dict[str, Any] = {}
-    for _ in range(count):
-        key = _read_name(cursor, "key", metadata)
-        metadata[key] = cursor.value()
-    return metadata
-
-
-def _read_entries(cursor: Cursor, count: int) -> dict[str, _Entry]:
-    entries: dict[str, _Entry] = {}
-    for _ in range(count):
-        name = _read_name(cursor, "tensor", entries)
-        rank = cursor.uint32()
-        if rank > MAX_DIMENSIONS:
-            raise cursor.damaged(f"has {rank} dimensions, where at most {MAX_DIMENSIONS} may be")
-        sizes = [cursor.uint64() for _ in range(rank)] or [1]
-        if not 0 < math.prod(sizes) < _MAX_WEIGHTS:
-            raise cursor.damaged(f"has the impossible shape {sizes}")
-        kind = block_type(cursor.uint32())
-        if sizes[0] % kind.block_size:
-            raise cursor.damaged(
-                f"has rows of {sizes[0]}, but {kind.name} comes in blocks of {kind.block_size}"
+    def find(number: int) -> Path:
+        found = [each for each, at in neighbours.items() if at == place._replace(number=number)]
+        alike = [each for each in found if differ_in_one_number(each.name, path.name)]
+        found = [each for each in found if each in usual] or alike or found
+        if len(found) == 1:
+            return found[0]
+        which = f"part {number + 1} of {place.parts}"
+        if found:
+            raise ModelFileError(
+                f"{path}: both {quoted(found[0].name)} and {quoted(found[1].name)} could be its"
+                f" {which}. Give each model a folder of its own."
             )
-        entries[name] = _Entry(kind, tuple(reversed(sizes)), cursor.uint64())
-    return entries
+        name = f", {quoted(usual[number].name)}," if len(usual) == place.parts else ""
+        raise ModelFileError(f"{path}: {which}{name} is missing. Put it in the same folder.")
+
+    return [path if number == place.number else find(number) for number in range(place.parts)]
 
 
-def _map_weights(cursor: Cursor, entries: dict[str, _Entry], alignment: int) -> dict[str, Weight]:
-    base = cursor.position + -cursor.position % alignment
-    end = 0
-    for name, entry in sorted(entries.items(), key=lambda item: item[1].offset):
-        cursor.field = f"the tensor {quoted(name)}"
-        if entry.offset % alignment:
-            raise cursor.damaged(f"starts at {entry.offset}, which is not aligned to {alignment}")
-        if entry.offset < end:
-            raise cursor.damaged("overlaps the one before it")
-        end = entry.offset + entry.type.nbytes(math.prod(entry.shape))
-    if entries and base + end > len(cursor.data):
-        raise ModelFileError(
-            f"{cursor.path}: the file is cut short: it has {len(cursor.data):,} bytes,"
-            f" and its tensors need {base + end:,}. Download it again."
+def _files_beside(path: Path) -> Iterable[Path]:
+    try:
+        return sorted(path.parent.iterdir())
+    except OSError:
+        return []
+
+
+def _place_if_any(path: Path) -> _Place | None:
+    try:
+        return _Place.of(read_header(path))
+    except ModelFileError:
+        return None
+
+
+def _joined(parts: list[ModelFile], place: _Place) -> ModelFile:
+    weights: dict[str, Weight] = {}
+    for number, part in enumerate(parts):
+        repeated = weights.keys() & part.weights.keys()
+        if repeated or _Place.of(part) != place._replace(number=number):
+            raise part.error(
+                f"this is not part {number + 1} of the same model as the others. Download it again."
+            )
+        weights |= part.weights
+    first = parts[0]
+    if len(weights) != first.integer("split.tensors.count", len(weights)):
+        raise first.error(
+            f"its parts hold {len(weights)} tensors, but split.tensors.count is {place.tensors}."
+            " Download them all again, from one build."
         )
-    weights = {}
-    for name, (kind, shape, offset) in entries.items():
-        data = np.frombuffer(cursor.data, np.uint8, kind.nbytes(math.prod(shape)), base + offset)
-        rows = data.reshape(*shape[:-1], kind.nbytes(shape[-1]))
-        weights[name] = Weight(name, kind, shape, rows, FileRange(cursor.path, base + offset))
-    return weights
+    return ModelFile(first.path, first.metadata, weights, tuple(part.path for part in parts[1:]))

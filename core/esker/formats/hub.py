@@ -10,23 +10,30 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi, constants, errors, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import (
+    HfApi,
+    constants,
+    errors,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
 from huggingface_hub.utils.tqdm import tqdm
 
-from ..errors import EskerError, ModelFileError
+from ..errors import EskerError
 from .checkpoint import SHARD_INDEX, SINGLE_SHARD, CheckpointImporter, read_config, shard_names
 from .checkpoint_tokenizer import TOKENIZER_FILES
 from .converter import convert, find_importer, require_free_disk
+from .download import TIMEOUT_SECONDS, Download, RemoteFile
 from .gguf_reader import read_gguf
 from .model_file import quoted
+from .part_names import is_byte_piece, part_names, whole_name
 from .progress import Progress
 from .published import PublishedBuilds
 from .recipes import DEFAULT_RECIPE, find_recipe
 
 Fetch = Callable[[Path, Progress], Path]
 """Puts a model into a folder that the caller has to itself, and gives its path."""
-
-_TIMEOUT_SECONDS = 20
 
 
 class _UnreachableError(EskerError):
@@ -37,7 +44,7 @@ def find_build(repository: str, quant: str, importers: Sequence[CheckpointImport
     """Only asks the hub what it has: nothing is written until the result is called."""
     try:
         with _explained(repository):
-            info = HfApi().model_info(repository, timeout=_TIMEOUT_SECONDS)
+            info = HfApi().model_info(repository, timeout=TIMEOUT_SECONDS)
     except _UnreachableError:
         folder = _cached_checkpoint(repository)
         if folder is None:
@@ -46,7 +53,9 @@ def find_build(repository: str, quant: str, importers: Sequence[CheckpointImport
     files = [sibling.rfilename for sibling in info.siblings or []]
     builds = PublishedBuilds(repository, files)
     if file := builds.find(quant):
-        return partial(_fetch_gguf, repository, file)
+        if absent := [name for name in part_names(file) if name not in files]:
+            raise EskerError(f"{repository} lacks the part {quoted(absent[0])}. Use another build.")
+        return partial(_fetch_gguf, repository, info.sha, file)
     if "config.json" in files and (SINGLE_SHARD in files or SHARD_INDEX in files):
         find_recipe(quant or DEFAULT_RECIPE)
         checkpoint = partial(_fetch_checkpoint, repository, files, importers)
@@ -58,17 +67,27 @@ def find_build(repository: str, quant: str, importers: Sequence[CheckpointImport
     )
 
 
-def _fetch_gguf(repository: str, file: str, home: Path, progress: Progress) -> Path:
-    model = home / Path(file).name
-    if not model.is_file():
-        [downloaded] = _download(repository, [file], progress, local_dir=home / ".download")
-        try:
-            read_gguf(downloaded)
-        except ModelFileError:
-            downloaded.unlink()
-            raise
-        downloaded.replace(model)
+def _fetch_gguf(
+    repository: str, revision: str | None, file: str, home: Path, progress: Progress
+) -> Path:
+    with _explained(repository):
+        remote = [_describe(repository, revision, name) for name in part_names(file)]
+        if is_byte_piece(file):
+            downloads = [Download(home / whole_name(file), remote)]
+        else:
+            downloads = [Download(home / each.name, [each]) for each in remote]
+        model = downloads[0].path
+        for download in downloads:
+            download.drop_outdated(progress)
+        require_free_disk(model, sum(download.missing_bytes for download in downloads))
+        for download in downloads:
+            download.run(progress)
+    read_gguf(model)  # one that does not open is not recorded, so the hub is asked again
     return model
+
+
+def _describe(repository: str, revision: str | None, file: str) -> RemoteFile:
+    return RemoteFile.describe(file, hf_hub_url(repository, file, revision=revision))
 
 
 def _convert(
@@ -112,18 +131,28 @@ def _cached_checkpoint(repository: str) -> Path | None:
 
 
 def _download(
-    repository: str,
-    files: Sequence[str],
-    progress: Progress,
-    revision: str | None = None,
-    local_dir: Path | None = None,
+    repository: str, files: Sequence[str], progress: Progress, revision: str | None = None
 ) -> list[Path]:
-    get = partial(hf_hub_download, repository, revision=revision, local_dir=local_dir)
+    get = partial(hf_hub_download, repository, revision=revision)
     with _explained(repository):
         planned: list[Any] = [get(file, dry_run=True) for file in files]
         needed = sum(each.file_size or 0 for each in planned if each.will_download)
-        require_free_disk((local_dir or Path(constants.HF_HUB_CACHE)) / repository, needed)
-        return [Path(get(file, tqdm_class=_bar(file, progress))) for file in files]
+        require_free_disk(Path(constants.HF_HUB_CACHE) / repository, needed)
+        paths = []
+        for file, plan in zip(files, planned, strict=True):
+            paths.append(Path(get(file, tqdm_class=_bar(file, progress))))
+            if plan.will_download and file.endswith(".safetensors"):
+                _verify(paths[-1], _describe(repository, revision, file), progress)
+        return paths
+
+
+def _verify(cached: Path, remote: RemoteFile, progress: Progress) -> None:
+    with cached.open("rb") as file:
+        sound = remote.matches(file, 0, progress)
+    if not sound:
+        cached.resolve().unlink()  # the cache links to its files where it can
+        cached.unlink(missing_ok=True)
+        raise remote.damaged()
 
 
 def _bar(file: str, progress: Progress) -> type[tqdm]:

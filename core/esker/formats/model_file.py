@@ -3,7 +3,7 @@
 import math
 import reprlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,12 @@ class ModelFile:
     path: Path
     metadata: Mapping[str, Any] = field(repr=False)
     weights: Mapping[str, Weight] = field(repr=False)
+    later_parts: tuple[Path, ...] = ()
+    """Of a split model, whose first part is `path`."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(path.stat().st_size for path in (self.path, *self.later_parts))
 
     @property
     def architecture(self) -> str:
@@ -77,11 +83,20 @@ class ModelFile:
             raise self._wrong(key, value, "a list of whole numbers")
         return list(items)
 
+    def flags(self, key: str, default: Sequence[bool] | None = None) -> list[bool]:
+        value = self._value(key, default)
+        items = value.tolist() if isinstance(value, np.ndarray) else value
+        if not isinstance(items, list | tuple) or any(item not in (0, 1) for item in items):
+            raise self._wrong(key, value, "a list of true and false")
+        return [bool(item) for item in items]
+
     def weight(self, name: str, *shape: int) -> Weight:
         """`shape` is in NumPy's order, row length last."""
         weight = self.weights.get(name)
         if weight is None:
             raise self.error(f"the tensor {name} is missing. {GET_AGAIN}")
+        if weight.shape == (1, *shape) or (1, *weight.shape) == shape:  # writers differ on these
+            weight = replace(weight, shape=shape, data=weight.data.reshape(*shape[:-1], -1))
         if weight.shape != shape:
             raise self.error(
                 f"the tensor {name} has the shape {list(weight.shape)},"

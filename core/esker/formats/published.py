@@ -1,62 +1,67 @@
-"""Picks one build among the GGUF files of a repository, by their names."""
+"""Picks one build among the GGUF files of a repository or a folder, by their names."""
 
 import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from ..errors import EskerError
-from .model_file import quoted
+from .part_names import whole_name
 from .progress import printable
 from .recipes import DEFAULT_RECIPE
 
-_PART = re.compile(r"-\d{5}-of-\d{5}$")
-_COMPANION = re.compile(r"mmproj|^mtp-|^imatrix", re.IGNORECASE)
-_QUANT = re.compile(r"(?:^|[-._])((?:UD-)?(?:[IT]?Q\d\w*|B?F16|F32|MXFP4\w*))$", re.IGNORECASE)
+_COMPANION = re.compile(r"mmproj|(^|/)(mtp[-_./]|imatrix)", re.IGNORECASE)
+_QUANT = re.compile(
+    r"(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d\w*|B?F16|F32|MXFP4\w*))(?=$|/)", re.IGNORECASE
+)
 
 
 class PublishedBuilds:
-    """Builds by their names, which are their files' less the folder, part number and suffix."""
+    """Builds by their names, which are their files' paths less the part number and suffix."""
 
-    def __init__(self, repository: str, files: Iterable[str]) -> None:
-        self._repository = repository
-        self._files: dict[str, list[str]] = {}
-        for path in map(PurePosixPath, sorted(files)):
-            inside = not path.is_absolute() and ".." not in path.parts
-            if inside and path.suffix == ".gguf" and not _COMPANION.search(path.name):
-                self._files.setdefault(_PART.sub("", path.stem), []).append(str(path))
+    def __init__(self, place: str, files: Iterable[str]) -> None:
+        self._place = place
+        self._first_files: dict[str, str] = {}
+        for file in sorted(files):
+            name = whole_name(file)
+            if _stays_inside(file) and name.endswith(".gguf") and not _COMPANION.search(name):
+                self._first_files.setdefault(name.removesuffix(".gguf"), file)
 
     def __bool__(self) -> bool:
-        return bool(self._files)
+        return bool(self._first_files)
 
     def find(self, quant: str) -> str | None:
-        """`quant` is a quantisation, a build's whole name, or empty for the usual choice."""
-        wanted = (quant or DEFAULT_RECIPE).upper().removesuffix(".GGUF")
-        names = [name for name in self._files if wanted in (name.upper(), _quant(name).upper())]
-        if not names and not quant and len(self._files) == 1:
-            names = list(self._files)
-        if not names:
-            return None
+        """A build's first file. `quant` is a quantisation, a name, or empty for the usual one."""
+        wanted = whole_name(quant or DEFAULT_RECIPE).upper().removesuffix(".GGUF")
+        builds = list(self._first_files)
+        names = [name for name in builds if name.upper() == wanted] or [
+            name
+            for name in builds
+            if wanted in (PurePosixPath(name).name.upper(), _quant(name).upper())
+        ]
+        if not names and not quant and len(builds) == 1:
+            names = builds
         if len(names) > 1:
             raise EskerError(
-                f"{self._repository} has several {wanted} builds."
+                f"{self._place} has several {wanted} builds."
                 f" Put one of these after the colon: {printable(', '.join(names))}."
             )
-        file = self._files[names[0]][0]
-        if _PART.search(PurePosixPath(file).stem):
-            raise EskerError(
-                f"{self._repository}: {quoted(names[0])} is split into several files, which esker"
-                " cannot read yet. Choose a build in one file."
-            )
-        return file
+        return self._first_files[names[0]] if names else None
 
     def lacking(self, quant: str) -> EskerError:
-        quants = ", ".join(sorted({_quant(name) for name in self._files}))
+        quants = ", ".join(sorted({_quant(name) for name in self._first_files}))
         return EskerError(
-            f"{self._repository} has no {quant or DEFAULT_RECIPE!r} build."
+            f"{self._place} has no {quant or DEFAULT_RECIPE!r} build."
             f" Put one of these after a colon: {printable(quants)}."
         )
 
 
+def _stays_inside(file: str) -> bool:
+    """A repository's names become paths here, also on Windows."""
+    steps = file.split("/")
+    return file.isprintable() and all(s and s[0] != "." and not {*s} & {*"\\:"} for s in steps)
+
+
 def _quant(name: str) -> str:
-    match = _QUANT.search(name)
-    return match[1] if match else name
+    """From the end of the file's name, or else of its folder's."""
+    found: list[str] = _QUANT.findall(name)
+    return found[-1] if found else name

@@ -1,4 +1,4 @@
-"""Turns floats into blocks of any type that esker computes with."""
+"""Turns floats into blocks of the types that the recipes use."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ..host import usable_cores
 from ..tensor import BlockType
-from ..tensor.blocks import BF16, F16, F32, Q4_0, Q4_K, Q5_K, Q6_K, Q8_0
+from ..tensor.blocks import BF16, F16, F32, Q4_0, Q4_K, Q5_0, Q5_1, Q5_K, Q6_K, Q8_0
 
 _TASK_WEIGHTS = 1 << 18
 _LARGEST_HALF = float(np.finfo(np.float16).max)
@@ -42,7 +42,7 @@ def _check_range(values: NDArray[np.float32], type: BlockType) -> None:
 def _encode(blocks: NDArray[np.float32], type: BlockType) -> NDArray[np.uint8]:
     if type in (F32, F16):
         return blocks.astype(f"<f{type.block_bytes}", copy=False).view(np.uint8)
-    if type in (BF16, Q8_0, Q4_0):
+    if type in (BF16, Q8_0, Q5_1, Q5_0, Q4_0):
         import gguf
 
         return gguf.quantize(blocks.reshape(1, -1), gguf.GGMLQuantizationType(type.id))

@@ -5,11 +5,16 @@ from dataclasses import dataclass
 
 from ..errors import EskerError
 from ..tensor import BlockType
-from ..tensor.blocks import BF16, F16, F32, Q4_0, Q4_K, Q5_K, Q6_K, Q8_0
+from ..tensor.blocks import BF16, F16, F32, Q4_0, Q4_K, Q5_0, Q5_1, Q5_K, Q6_K, Q8_0
 
 DEFAULT_RECIPE = "Q4_K_M"
 
 _SENSITIVE = re.compile(r"blk\.(\d+)\.(attn_v|ffn_down\w*)\.weight")
+_EXACT = re.compile(r"ffn_gate_inp|conv1d")
+_STEERING = re.compile(r"indexer\.|ssm_alpha|ssm_beta|_inject\.")
+_STREAM_MIXING = re.compile(r"[._]hc_|\.ple_|\.nextn\.")
+# For rows such as 640 and 160, which are not whole blocks of 256.
+_SHORT_BLOCKS = {Q4_K: Q5_0, Q5_K: Q5_1}
 
 
 @dataclass(frozen=True)
@@ -23,13 +28,23 @@ class Recipe:
     output: BlockType
 
     def type_of(self, name: str, shape: tuple[int, ...], layers: int, is_output: bool) -> BlockType:
-        # Norms are tiny, and a rounded router picks other experts.
-        if len(shape) == 1 or "ffn_gate_inp" in name:
+        # Norms and convolutions are tiny, and a rounded router picks other experts.
+        if len(shape) == 1 or _EXACT.search(name):
             return F32
-        wanted = self.output if is_output else self.usual
-        if (match := _SENSITIVE.fullmatch(name)) and _gets_more_bits(int(match[1]), layers):
-            wanted = self.sensitive
-        return next(each for each in (wanted, Q8_0, F16) if shape[-1] % each.block_size == 0)
+        wanted = self.output if is_output else self._wanted(name, layers)
+        choices = (wanted, _SHORT_BLOCKS.get(wanted, Q8_0), F16)
+        return next(each for each in choices if shape[-1] % each.block_size == 0)
+
+    def _wanted(self, name: str, layers: int) -> BlockType:
+        if not self.usual.quantized:
+            return self.usual
+        # Small matrices whose errors reach every stream keep more bits, as in the published builds.
+        if _STEERING.search(name):
+            return BF16
+        if _STREAM_MIXING.search(name):
+            return Q8_0
+        match = _SENSITIVE.fullmatch(name)
+        return self.sensitive if match and _gets_more_bits(int(match[1]), layers) else self.usual
 
 
 def _gets_more_bits(layer: int, layers: int) -> bool:

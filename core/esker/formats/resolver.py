@@ -11,9 +11,12 @@ from pathlib import Path
 from ..errors import EskerError
 from ..host import storage_root
 from ..host.storage import read_versioned, write_versioned
-from .checkpoint import CheckpointImporter, read_config
+from .checkpoint import SHARD_INDEX, SINGLE_SHARD, CheckpointImporter, read_config
 from .converter import convert, find_importer
+from .gguf_reader import is_later_part
+from .part_names import part_names, usual_name
 from .progress import Progress, silent
+from .published import PublishedBuilds
 from .recipes import DEFAULT_RECIPE, find_recipe
 
 DEFAULT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
@@ -28,7 +31,7 @@ def resolve_model(
     importers: Sequence[CheckpointImporter],
     progress: Progress = silent,
 ) -> Path:
-    """`name` is a GGUF file, a checkpoint `folder[:quant]`, or `org/repo[:quant]` on Hugging Face.
+    """`name` is a GGUF file, a `folder[:quant]` of them or of a checkpoint, or `org/repo[:quant]`.
 
     What has to be downloaded or converted is kept, and found again without the network.
     """
@@ -39,7 +42,10 @@ def resolve_model(
             place, _, quant = name.rpartition(":")
         path = _expanded(place)
         if place and path.is_dir():
-            return _from_folder(path.resolve(), quant or DEFAULT_RECIPE, importers, progress)
+            built = _gguf_in(path, quant)
+            return built or _from_folder(
+                path.resolve(), quant or DEFAULT_RECIPE, importers, progress
+            )
         if place and path.exists() and not quant:
             return path
         if _REPOSITORY.fullmatch(place):
@@ -57,6 +63,23 @@ def resolve_model(
 
 def _expanded(name: str) -> Path:
     return Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises for an unknown user)
+
+
+def _gguf_in(folder: Path, quant: str) -> Path | None:
+    """None for a checkpoint, whatever else lies beside it."""
+    if (folder / SINGLE_SHARD).exists() or (folder / SHARD_INDEX).exists():
+        return None
+    files = [each for pattern in ("*.gguf*", "*/*.gguf*") for each in folder.glob(pattern)]
+    # Renamed later parts would pass for builds. Others stay, to tell of a missing first part.
+    listed = [each for each in files if usual_name(each.name) or not is_later_part(each)] or files[
+        :1
+    ]
+    builds = PublishedBuilds(str(folder), [each.relative_to(folder).as_posix() for each in listed])
+    if found := builds.find(quant):
+        return folder / found
+    if builds:
+        raise builds.lacking(quant)
+    return None
 
 
 def _from_folder(
@@ -93,7 +116,8 @@ def _from_hub(
     def kept() -> Path | None:
         known = builds()
         name = known.get(key) or known.get(key or DEFAULT_RECIPE)
-        return home / name if name and (home / name).is_file() else None
+        whole = name and all((home / part).is_file() for part in part_names(name))
+        return home / name if name and whole else None
 
     if model := kept():
         return model
@@ -102,9 +126,10 @@ def _from_hub(
     fetch = find_build(repository, quant, importers)
     with _alone_in(home, progress):
         model = kept() or fetch(home, progress)
-        names = {key: model.name}
-        if not key and model.stem.upper().endswith(DEFAULT_RECIPE):
-            names[DEFAULT_RECIPE] = model.name
+        name = model.relative_to(home).as_posix()
+        names = {key: name}
+        if not key and PublishedBuilds(repository, [name]).find(DEFAULT_RECIPE):
+            names[DEFAULT_RECIPE] = name
         write_versioned(record, _RECORD_VERSION, {"builds": builds() | names})
     return model
 

@@ -25,7 +25,8 @@ def summarize(model: ModelFile) -> dict[str, Any]:
         entry["bytes"] += weight.nbytes
     return {
         "path": str(model.path),
-        "bytes": model.path.stat().st_size,
+        "parts": [str(path) for path in (model.path, *model.later_parts)],
+        "bytes": model.nbytes,
         "architecture": _plain(model.metadata.get("general.architecture")),
         "parameters": sum(math.prod(weight.shape) for weight in weights),
         "types": types,
@@ -48,7 +49,7 @@ def _plain(value: Any) -> Any:
 def summary_lines(summary: dict[str, Any], with_tensors: bool) -> Iterator[str]:
     sections = {
         "File": [
-            ("path", summary["path"]),
+            *[("path", path) for path in summary["parts"]],
             ("architecture", _short(summary["architecture"])),
             ("size", f"{summary['bytes']:,} bytes"),
             ("parameters", f"{summary['parameters']:,}"),

@@ -93,6 +93,10 @@ class Tokenizer:
         tokens = self.controls.encode(text, self._plain) if special else self._plain(text)
         return [*(self._bos if add_bos else []), *tokens]
 
+    def added_token(self, text: str) -> int | None:
+        """The token that stands for exactly this mark, such as <think>."""
+        return self.controls.ids.get(text, self._user_defined.ids.get(text))
+
     def decode(self, ids: Iterable[int]) -> str:
         return b"".join(map(self.token_bytes, ids)).decode(errors="replace")
 

@@ -17,10 +17,11 @@ def esker_architectures() -> "list[Architecture]":
     from .qwen3moe_checkpoint import QWEN3MOE_IMPORTER
     from .qwen4exp_checkpoint import QWEN4EXP_IMPORTER
     from .qwen35moe_checkpoint import QWEN35MOE_IMPORTER
+    from .recommended_sampling import QWEN3, QWEN4, QWEN35
 
     return [
         Architecture("granitemoe", granitemoe.build, GRANITEMOE_IMPORTER),
-        Architecture("qwen3moe", qwen3moe.build, QWEN3MOE_IMPORTER),
-        Architecture("qwen35moe", qwen35moe.build, QWEN35MOE_IMPORTER),
-        Architecture("qwen4exp", qwen4exp.build, QWEN4EXP_IMPORTER),
+        Architecture("qwen3moe", qwen3moe.build, QWEN3MOE_IMPORTER, **QWEN3),
+        Architecture("qwen35moe", qwen35moe.build, QWEN35MOE_IMPORTER, **QWEN35),
+        Architecture("qwen4exp", qwen4exp.build, QWEN4EXP_IMPORTER, **QWEN4),
     ]

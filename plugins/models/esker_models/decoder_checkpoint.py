@@ -1,4 +1,4 @@
-"""What the checkpoints of plain pre-norm mixture-of-experts decoders have in common."""
+"""What the checkpoints of mixture-of-experts decoders have in common."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,6 +6,15 @@ from typing import Any
 from esker.formats import Checkpoint, CheckpointTensor, ModelFile
 
 Tensors = dict[str, CheckpointTensor]
+
+_NOT_CALLED_WEIGHTS = ("ssm_a", "ssm_dt.bias")
+_USUAL_YARN = {
+    "beta_fast": 32,
+    "beta_slow": 1,
+    "truncate": True,
+    "attention_factor": None,
+    "mscale": None,
+}
 
 
 @dataclass(frozen=True)
@@ -21,21 +30,21 @@ class Sizes:
 
     @classmethod
     def from_config(cls, config: ModelFile, expert_width_key: str) -> "Sizes":
-        hidden, heads = _positive(config, "hidden_size"), _positive(config, "num_attention_heads")
+        hidden, heads = positive(config, "hidden_size"), positive(config, "num_attention_heads")
         experts_key = "num_experts" if "num_experts" in config.metadata else "num_local_experts"
         return cls(
-            vocabulary=_positive(config, "vocab_size"),
-            layers=_positive(config, "num_hidden_layers"),
+            vocabulary=positive(config, "vocab_size"),
+            layers=positive(config, "num_hidden_layers"),
             hidden=hidden,
             heads=heads,
-            kv_heads=_positive(config, "num_key_value_heads", heads),
-            head_size=_positive(config, "head_dim", hidden // heads),
-            experts=_positive(config, experts_key),
-            expert_width=_positive(config, expert_width_key),
+            kv_heads=positive(config, "num_key_value_heads", heads),
+            head_size=positive(config, "head_dim", hidden // heads),
+            experts=positive(config, experts_key),
+            expert_width=positive(config, expert_width_key),
         )
 
 
-def _positive(config: ModelFile, key: str, default: int | None = None) -> int:
+def positive(config: ModelFile, key: str, default: int | None = None) -> int:
     value = config.integer(key, default)
     refuse_if(value == 0, config, f"a {key} of 0")
     return value
@@ -47,49 +56,75 @@ def refuse_if(present: object, config: ModelFile, feature: str) -> None:
 
 
 def decoder_metadata(config: ModelFile, sizes: Sizes) -> dict[str, Any]:
+    rope = rope_settings(config)
+    refuse_if(rope.number("partial_rotary_factor", 1) != 1, config, "partial rope")
+    return common_metadata(config, sizes) | {
+        ".feed_forward_length": config.integer("intermediate_size", sizes.expert_width),
+        ".rope.dimension_count": sizes.head_size,
+    }
+
+
+def common_metadata(config: ModelFile, sizes: Sizes) -> dict[str, Any]:
     refuse_if("quantization_config" in config.metadata, config, "quantised weights")
     refuse_if(config.flag("attention_bias", False), config, "attention biases")
     refuse_if(config.text("hidden_act", "silu") != "silu", config, "an activation other than silu")
     refuse_if(sizes.head_size % 2, config, "heads of an odd size")
-    used = _positive(config, "num_experts_per_tok")
+    used = positive(config, "num_experts_per_tok")
     refuse_if(used > sizes.experts, config, "more experts per token than it has")
     return {
         ".vocab_size": sizes.vocabulary,
         ".block_count": sizes.layers,
-        ".context_length": _positive(config, "max_position_embeddings"),
+        ".context_length": positive(config, "max_position_embeddings"),
         ".embedding_length": sizes.hidden,
-        ".feed_forward_length": config.integer("intermediate_size", sizes.expert_width),
         ".attention.head_count": sizes.heads,
         ".attention.head_count_kv": sizes.kv_heads,
         ".attention.key_length": sizes.head_size,
         ".attention.value_length": sizes.head_size,
         ".attention.layer_norm_rms_epsilon": config.number("rms_norm_eps", 1e-6),
-        ".rope.dimension_count": sizes.head_size,
-        ".rope.freq_base": _rope_base(config),
+        ".rope.freq_base": rope_settings(config).number("rope_theta", 10_000),
         ".expert_count": sizes.experts,
         ".expert_used_count": used,
+    } | _yarn_metadata(config)
+
+
+def _yarn_metadata(config: ModelFile) -> dict[str, Any]:
+    rope = rope_settings(config)
+    kind = rope.text("rope_type", rope.text("type", "default"))
+    refuse_if(kind not in ("default", "yarn"), config, "rope scaling other than YaRN")
+    if kind == "default":
+        return {}
+    # GGUF has keys for some of these, but llama.cpp does not read them.
+    unusual = [key for key, usual in _USUAL_YARN.items() if rope.metadata.get(key, usual) != usual]
+    refuse_if(unusual, config, f"a YaRN {' and '.join(unusual)} of its own")
+    context, factor = config.integer("max_position_embeddings"), rope.number("factor")
+    refuse_if(not 1 <= factor <= 1024, config, f"a YaRN factor of {factor:g}")
+    trained = positive(rope, "original_max_position_embeddings", context)
+    return {
+        ".context_length": max(context, int(trained * factor)),
+        ".rope.scaling.type": "yarn",
+        ".rope.scaling.factor": factor,
+        ".rope.scaling.original_context_length": trained,
     }
 
 
-def _rope_base(config: ModelFile) -> float:
+def rope_settings(config: ModelFile) -> ModelFile:
     """transformers 5 gathers in `rope_parameters` what 4 kept at the top and in `rope_scaling`."""
     settings = dict(config.metadata)
-    for key in ("rope_scaling", "rope_parameters"):
+    for key in ("rope_parameters", "rope_scaling"):  # users add the older one by hand
         group = config.metadata.get(key, {})
-        kind = group.get("rope_type", group.get("type", "default")) if type(group) is dict else None
-        refuse_if(kind != "default", config, "rope scaling")
-        settings |= group
-    rope = ModelFile(config.path, settings, {})
-    refuse_if(rope.number("partial_rotary_factor", 1) != 1, config, "partial rope")
-    return rope.number("rope_theta", 10_000)
+        refuse_if(type(group) is not dict, config, f"a {key} that is not a JSON object")
+        settings |= {name: value for name, value in group.items() if value is not None}
+    return ModelFile(config.path, settings, {})
 
 
 def outer_tensors(checkpoint: Checkpoint, sizes: Sizes) -> Tensors:
+    norm = checkpoint.take("model.norm.weight", sizes.hidden)
+    return vocabulary_tensors(checkpoint, sizes) | {"output_norm.weight": norm}
+
+
+def vocabulary_tensors(checkpoint: Checkpoint, sizes: Sizes) -> Tensors:
     table = (sizes.vocabulary, sizes.hidden)
-    tensors = {
-        "token_embd.weight": checkpoint.take("model.embed_tokens.weight", *table),
-        "output_norm.weight": checkpoint.take("model.norm.weight", sizes.hidden),
-    }
+    tensors = {"token_embd.weight": checkpoint.take("model.embed_tokens.weight", *table)}
     if checkpoint.config.flag("tie_word_embeddings", False):
         checkpoint.skip("lm_head.weight")
     else:
@@ -137,4 +172,7 @@ def experts(checkpoint: Checkpoint, sizes: Sizes, module: str) -> Tensors:
 
 
 def in_block(index: int, tensors: Tensors) -> Tensors:
-    return {f"blk.{index}.{role}.weight": tensor for role, tensor in tensors.items()}
+    return {
+        f"blk.{index}.{role}" + ("" if role in _NOT_CALLED_WEIGHTS else ".weight"): tensor
+        for role, tensor in tensors.items()
+    }

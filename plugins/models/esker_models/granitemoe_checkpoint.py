@@ -51,4 +51,4 @@ def _mixture(checkpoint: Checkpoint, sizes: Sizes, module: str) -> Tensors:
     return {"ffn_gate_inp": checkpoint.take(router, sizes.experts, sizes.hidden), **experts}
 
 
-GRANITEMOE_IMPORTER = CheckpointImporter("granitemoe", "granitemoe", _metadata, _tensors)
+GRANITEMOE_IMPORTER = CheckpointImporter(("granitemoe",), "granitemoe", _metadata, _tensors)

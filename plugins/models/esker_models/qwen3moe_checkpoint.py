@@ -39,4 +39,4 @@ def _tensors(checkpoint: Checkpoint) -> Tensors:
     return tensors
 
 
-QWEN3MOE_IMPORTER = CheckpointImporter("qwen3_moe", "qwen3moe", _metadata, _tensors)
+QWEN3MOE_IMPORTER = CheckpointImporter(("qwen3_moe",), "qwen3moe", _metadata, _tensors)
