@@ -17,6 +17,8 @@ OLDEST_CUDA13_DRIVER = 580
 OLDEST_CUDA13_CARD = (7, 5)  # Turing
 OPENCL_VENDORS = Path("/etc/OpenCL/vendors")
 AMD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
+RENDER_NODES = Path("/sys/class/drm")
+INTEL = "0x8086"
 
 
 def named_backends(arguments: list[str], variables: Mapping[str, str]) -> set[str]:
@@ -38,7 +40,7 @@ def nvidia_smi() -> str | None:
 
 def machine_state() -> list[str]:
     """Changes with the cards or their drivers. Asking nvidia-smi would take too long each time."""
-    state = [str(path) for path in OPENCL_VENDORS.glob("*.icd")] + amd_cards()
+    state = [str(path) for path in OPENCL_VENDORS.glob("*.icd")] + amd_cards() + intel_gpus()
     for path in Path("/proc/driver/nvidia").glob("gpus/*/information"):
         state += [line for line in path.read_text().splitlines() if line.startswith("Model")]
     state += [path.read_text() for path in Path("/proc/driver/nvidia").glob("version")]
@@ -80,6 +82,21 @@ def amd_cards() -> list[str]:
     return cards
 
 
+def intel_gpus() -> list[str]:
+    """The PCI address of each that the kernel has a driver for."""
+    addresses = []
+    for device in RENDER_NODES.glob("renderD*/device"):
+        with suppress(OSError):  # a GPU that is not on the PCI bus has no vendor
+            if (device / "vendor").read_text().strip() == INTEL:
+                addresses.append(device.resolve().name)
+    return addresses
+
+
+def has_intel_card() -> bool:
+    """A processor's own GPU is on bus 0. It shares the RAM, and is not worth a download unasked."""
+    return any(not address.startswith("0000:00:") for address in intel_gpus())
+
+
 def has_opencl_driver() -> bool:
     if os.environ.get("OCL_ICD_VENDORS") or os.environ.get("OCL_ICD_FILENAMES"):
         return True
@@ -98,7 +115,10 @@ def has_opencl_driver() -> bool:
 
 def worth_searching() -> dict[str, Callable[[], str | None]]:
     """Leaves out what is known to be absent, since a pending search costs one more install."""
-    return {"cuda": cuda_group} | ({"hip": GROUP_WHEN_NAMED["hip"]} if amd_cards() else {})
+    present = {"hip": bool(amd_cards()), "sycl": has_intel_card()}
+    return {"cuda": cuda_group} | {
+        name: GROUP_WHEN_NAMED[name] for name in present if present[name]
+    }
 
 
 # For each backend that is a package of its own, its dependency group in pyproject.toml.
@@ -106,5 +126,6 @@ GROUP_WHEN_NAMED: dict[str, Callable[[], str]] = {
     "cuda": lambda: cuda_group() or "cuda12",
     "hip": lambda: "hip",
     "opencl": lambda: "opencl" if has_opencl_driver() else "opencl-cpu",
+    "sycl": lambda: "sycl" if intel_gpus() else "sycl-cpu",
 }
 GROUP_WHEN_FOUND = worth_searching()

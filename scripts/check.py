@@ -7,19 +7,21 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
-from . import say
+from . import say, sycl_compiler
 from .environment import Environment, install_lock
 from .installer import ROOT
 
 USAGE = """usage: ./check [--full] [PYTEST ARGUMENTS]
 
 Runs the linters, the tests, and conformance on the CPU and on OpenCL.
-  --full        adds the tests marked slow or granite
+  --full        adds the tests marked slow or granite, and conformance on SYCL, for which it
+                fetches Intel's compiler (3.3 GB on disk)
   -k, -x, ...   go to each run of pytest
   PATH ...      runs only those tests, with no linters"""
 NATIVE_FOLDERS = ("core", "backends", "plugins", "conformance", "benchmarks", "tests")
 NATIVE_SUFFIXES = (".h", ".c", ".cpp", ".cu")
 CONFORMANCE_BACKENDS = ("cpu", "opencl")
+OTHER_SYCL_SETTINGS = (("lanes=32", "graphs=off"), ("lanes=64", "dot=portable"))
 OPTIONS_WITH_VALUES = ("-k", "-m", "-p", "--backend", "--deselect", "--ignore", "--basetemp")
 STEP_SECONDS = 75 * 60
 NO_TESTS_SELECTED = 5
@@ -94,6 +96,8 @@ def main(arguments: list[str]) -> None:
     with install_lock():
         if not environment.is_current():
             environment.install(["dev"], {}, exact=False)
+        if "--full" in arguments:
+            sycl_compiler.ensure()
     steps, statuses, seconds = plan(arguments), {}, {}
     for name, command in steps.items():
         started = time.monotonic()

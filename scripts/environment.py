@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import time
-import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,14 +16,16 @@ from .installer import CACHE, INSTALL_SECONDS, ROOT, InstallError
 
 def source_state() -> dict[str, list[int]]:
     """Size and time of each file whose change needs an install. Python code is used in place."""
-    try:
-        uv = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["uv"]
-    except tomllib.TOMLDecodeError as error:
-        raise SetupError(f"pyproject.toml is damaged: {error}") from error
+    uv = installer.project_settings()["tool"]["uv"]
     patterns = [key["file"] for key in uv["cache-keys"]]
     patterns += [f"{member}/pyproject.toml" for member in uv["workspace"]["members"]]
     files = [path for pattern in patterns for path in ROOT.glob(pattern) if path.is_file()]
     return {str(path): [path.stat().st_size, path.stat().st_ctime_ns] for path in files}
+
+
+def python_modules() -> list[str]:
+    packages = installer.project_settings()["tool"]["scikit-build"]["wheel"]["packages"]
+    return [str(path) for package in packages for path in (ROOT / package).rglob("*.py")]
 
 
 @contextmanager
@@ -71,7 +72,11 @@ class Environment:
 
     def is_current(self) -> bool:
         usable = Path(self.program("python")).exists() and not self._unfinished.exists()
-        return usable and self._read_stamp().get("sources") == self._sources
+        return usable and self._read_stamp().get("sources") == self._sources and not self._lost()
+
+    def _lost(self) -> bool:
+        """An editable install remembers each module's file, and fails if one became a package."""
+        return not all(map(os.path.exists, self._read_stamp().get("modules", [])))
 
     def install(self, groups: list[str], notes: dict[str, Any], *, exact: bool) -> None:
         """Call it under `install_lock`."""
@@ -83,14 +88,29 @@ class Environment:
             shutil.rmtree(self.folder, ignore_errors=True)
         elif stamp:
             self._stamp.write_text(json.dumps(stamp | {"sources": None}))
+        rebuild, modules = self._lost(), python_modules()
+        with self._changing():
+            installer.sync(self.folder, groups, exact=exact, rebuild=rebuild)
+            stamp = {"root": str(ROOT), "sources": self._sources, "modules": modules}
+            self._stamp.write_text(json.dumps(stamp | {"notes": notes}))
+        if " " in str(ROOT) and (self.folder / "lib/libintelocl.so").exists():
+            say("Intel's OpenCL driver fails in a path with a space; move this folder to use it")
+
+    def add(self, requirement: list[str]) -> None:
+        """After `install`, under the same lock."""
+        with self._changing():
+            installer.add(self.folder, requirement)
+
+    def add_notes(self, notes: dict[str, Any]) -> None:
+        self._stamp.write_text(json.dumps(self._read_stamp() | {"notes": self.notes() | notes}))
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Leaves a mark unless the installer ran to its end, well or badly."""
         self._unfinished.touch()
         try:
-            installer.sync(self.folder, groups, exact=exact)
+            yield
         except InstallError:
             self._unfinished.unlink()
             raise
-        stamp = {"root": str(ROOT), "sources": self._sources, "notes": notes}
-        self._stamp.write_text(json.dumps(stamp))
         self._unfinished.unlink()
-        if " " in str(ROOT) and (self.folder / "lib/libintelocl.so").exists():
-            say("Intel's OpenCL driver fails in a path with a space; move this folder to use it")

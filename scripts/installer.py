@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from . import SetupError, say
 
@@ -82,6 +84,19 @@ def find_uv() -> Path:
     return uv
 
 
+def run_uv(arguments: list[str], variables: dict[str, str] | None = None) -> None:
+    index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("PIP_INDEX_URL")
+    inherited = {"UV_DEFAULT_INDEX": index} if index else {}
+    run_installer([str(find_uv()), *arguments], inherited | (variables or {}))
+
+
+def project_settings() -> dict[str, Any]:
+    try:
+        return tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    except tomllib.TOMLDecodeError as error:
+        raise SetupError(f"pyproject.toml is damaged: {error}") from error
+
+
 def require_compiler() -> None:
     named = os.environ.get("CXX", "").strip()
     if named and not (shutil.which(named) or shutil.which(named.split()[0])):
@@ -93,19 +108,28 @@ def require_compiler() -> None:
         )
 
 
-def sync(folder: Path, groups: list[str], *, exact: bool) -> None:
+def sync(folder: Path, groups: list[str], *, exact: bool, rebuild: bool) -> None:
     """Makes `folder` an environment with esker and these dependency groups.
 
     If `exact`, everything else leaves it.
     """
     python = folder / "bin/python"
-    command = [str(find_uv()), "sync", "--no-default-groups", "--no-build-isolation-package=esker"]
+    command = ["sync", "--no-default-groups", "--no-build-isolation-package=esker"]
     command += ["--python", str(python) if python.exists() else sys.executable]
     command += [f"--group={group}" for group in ["build", *groups]]
     command += [] if exact else ["--inexact"]
+    command += ["--reinstall-package=esker"] if rebuild else []
     variables = {"UV_PROJECT_ENVIRONMENT": str(folder), "VIRTUAL_ENV": str(folder)}
     # A build folder shared by two environments would start over at each change of tools.
     variables["SKBUILD_BUILD_DIR"] = f"{folder.name}/build"
-    if "PIP_INDEX_URL" in os.environ and "UV_DEFAULT_INDEX" not in os.environ:
-        variables["UV_DEFAULT_INDEX"] = os.environ["PIP_INDEX_URL"]
-    run_installer(command, variables)
+    run_uv(command, variables)
+
+
+def add(folder: Path, requirement: list[str]) -> None:
+    """Installs a package that the workspace does not know."""
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        # A package that wants another esker must fail, and not find a stranger's in an index.
+        pin = Path(scratch, "constraints.txt")
+        pin.write_text(f"esker=={project_settings()['project']['version']}\n")
+        command = ["pip", "install", "--python", str(folder / "bin/python"), "--no-sources"]
+        run_uv([*command, f"--constraints={pin.relative_to(ROOT)}", *requirement])

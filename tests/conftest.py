@@ -10,6 +10,7 @@ def _session_home(tmp_path_factory):
     """Keeps fixtures of wider scope out of the user's own folder too."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ESKER_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("ESKER_FIRST_USE_CHECK", "false")  # in a fresh home, every use is the first
         yield
 
 
@@ -27,6 +28,12 @@ def granite():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ESKER_HOME", str(PERSISTENT_HOME))
         return resolve_model(None, checkpoint_importers())
+
+
+@pytest.fixture
+def granite_home(granite):
+    """The storage root in which the default model is already converted."""
+    return str(PERSISTENT_HOME)
 
 
 @pytest.hookimpl(tryfirst=True)

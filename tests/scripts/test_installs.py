@@ -2,16 +2,25 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 
 import pytest
 
+from esker_sycl.icpx import HOW_TO_GET, find_icpx
 from scripts.installer import ROOT, find_uv
 
 pytestmark = pytest.mark.slow
 MAIN_JOB = ["run", "-p", "What is the capital of France?"]
+VENDORS = {
+    "cuda": "backends/cuda",
+    "hip": "backends/hip",
+    "opencl": "plugins/opencl",
+    "sycl": "backends/sycl",
+}
+NO_PROGRAMS = "/nonexistent"
 
 
 def run(*command, cwd, **variables):
@@ -37,37 +46,79 @@ def repository(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def home(granite):
-    """The storage root in which the default model is already converted."""
-    return str(next(folder for folder in granite.parents if folder.name == "models").parent)
-
-
-def install(folder, *requirements):
+def install(folder, *requirements, **variables):
     run(find_uv(), "venv", "--python", sys.executable, "env", cwd=folder)
-    run(find_uv(), "pip", "install", "--python", "env", *requirements, cwd=folder)
+    run(find_uv(), "pip", "install", "--python", "env", *requirements, cwd=folder, **variables)
     return folder / "env/bin/esker"
 
 
-def backends(*esker, cwd):
-    return {entry["backend"] for entry in json.loads(run(*esker, "devices", "--json", cwd=cwd))}
+def devices(*esker, cwd, **variables):
+    listed = json.loads(run(*esker, "devices", "--json", cwd=cwd, **variables))
+    return {entry["backend"]: entry for entry in listed}
 
 
-def test_wheels_built_from_the_sdists(repository, home, tmp_path):
+def with_compiler():
+    """A PATH on which the SYCL package's build finds icpx, wherever that build happens."""
+    compiler = find_icpx()
+    assert compiler, HOW_TO_GET
+    return f"{os.environ['PATH']}{os.pathsep}{compiler.parent}"
+
+
+def check_vendor_packages(repository, folder):
+    """Each is whole, and gets as far as this machine's drivers let it, with no compiler."""
+    [installed] = folder.glob("env/lib/*/site-packages")
+    for name, source in VENDORS.items():
+        files = [
+            path for path in (repository / source).glob(f"esker_{name}/**/*") if path.is_file()
+        ]
+        assert any(path.name == "dialect.h" for path in files)
+        for path in (path for path in files if path.suffix != ".pyc"):
+            assert (installed / path.relative_to(repository / source)).is_file()
+    found = devices(folder / "env/bin/esker", cwd=folder, PATH=NO_PROGRAMS)
+    assert found["opencl"]["available"] and found["sycl"]["available"]
+    assert found["cuda"]["available"] or re.search("NVIDIA's driver|CuPy", found["cuda"]["reason"])
+    assert found["hip"]["available"] or "ROCm" in found["hip"]["reason"]
+
+
+def test_wheels_built_from_the_sdists(repository, granite_home, tmp_path):
     build = [find_uv(), "build", "--python", sys.executable, "--all-packages"]
-    run(*build, "--out-dir", tmp_path / "dist", cwd=repository)
-    esker = install(tmp_path, *(tmp_path / "dist").glob("*.whl"))
-    assert "Paris" in run(esker, *MAIN_JOB, cwd=tmp_path, ESKER_HOME=home)
-    assert backends(esker, cwd=tmp_path) >= {"cpu", "cuda", "hip", "opencl"}
+    run(*build, "--out-dir", tmp_path / "dist", cwd=repository, PATH=with_compiler())
+    wheels = (tmp_path / "dist").glob("*.whl")
+    esker = install(tmp_path, *(f"{each}[cpu]" if "sycl" in each.name else each for each in wheels))
+    check_vendor_packages(repository, tmp_path)
+    for backend in "auto", "sycl":
+        job = [esker, *MAIN_JOB, "-n", "9", "--temperature", "0", "--backend", backend, "--json"]
+        reply = json.loads(run(*job, cwd=tmp_path, ESKER_HOME=granite_home, PATH=NO_PROGRAMS))
+        assert "Paris" in reply["text"]
+        assert (reply["backend"] == "sycl") == (backend == "sycl")
+
+    [kernel] = tmp_path.glob("env/lib/*/site-packages/esker_simt/kernels/common.h")
+    edited = kernel.read_text() + "// from another esker\n"
+    kernel.unlink()  # uv links files to its cache
+    kernel.write_text(edited)
+    with pytest.raises(AssertionError, match="built for another esker"):
+        run(*job, cwd=tmp_path, ESKER_HOME=granite_home, PATH=with_compiler())
 
 
-def test_git_url(repository, home, tmp_path):
-    esker = install(tmp_path, f"git+{repository.as_uri()}")
-    assert "Paris" in run(esker, *MAIN_JOB, cwd=tmp_path, ESKER_HOME=home)
+def test_git_urls(repository, granite_home, tmp_path):
+    url = f"git+{repository.as_uri()}"
+    vendors = [
+        f"esker-{name}{'[cpu]' * (name == 'sycl')} @ {url}#subdirectory={source}"
+        for name, source in VENDORS.items()
+    ]
+    esker = install(tmp_path, url, *vendors, PATH=with_compiler())
+    check_vendor_packages(repository, tmp_path)
+    assert "Paris" in run(esker, *MAIN_JOB, cwd=tmp_path, ESKER_HOME=granite_home)
 
 
-def test_start_in_a_fresh_clone(repository, home, tmp_path):
+def test_start_in_a_fresh_clone(repository, granite_home, tmp_path):
     run("git", "clone", repository, "fresh clone", cwd=tmp_path)
     clone = tmp_path / "fresh clone"
-    assert "Paris" in run(clone / "start", *MAIN_JOB, cwd=tmp_path, ESKER_HOME=home)
+    assert "Paris" in run(clone / "start", *MAIN_JOB, cwd=tmp_path, ESKER_HOME=granite_home)
+
+    start, vendor = clone / "start", tmp_path / "a vendor's package"
+    shutil.copytree(repository / VENDORS["hip"], vendor)
+    assert "hip" in devices(start, "--with", vendor.name, cwd=tmp_path)
+    assert "hip" in devices(start, cwd=clone)
     assert run("git", "status", "--porcelain", cwd=clone) == ""
+    assert "hip" not in devices(start, "--without", vendor, cwd=clone)

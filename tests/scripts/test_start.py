@@ -1,77 +1,9 @@
-"""./start in a copy of the scripts, with a uv that only records what it was asked for."""
-
 import os
-import shlex
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-
-from scripts.installer import ROOT, UV_SERIES
-
-FAKE_UV = """\
-import os, signal, sys, time
-from pathlib import Path
-
-groups = [word.removeprefix("--group=") for word in sys.argv if word.startswith("--group=")]
-with open("installs.log", "a") as log:
-    print(*sorted(set(groups) - {"build"}), file=log)
-print("chatter")
-time.sleep(float(os.environ.get("UV_SECONDS", 0)))
-if os.environ.get("UV_REFUSES") in groups:
-    sys.exit(1)
-programs = Path(os.environ["UV_PROJECT_ENVIRONMENT"], "bin")
-programs.mkdir(parents=True, exist_ok=True)
-(programs / "python").touch()
-if "UV_DIES" in os.environ:
-    (programs / "half-written").touch()
-    os.kill(os.getpid(), signal.SIGKILL)
-(programs / "esker").write_text('#!/bin/sh\\npwd -P; for word; do echo "$word"; done')
-(programs / "esker").chmod(0o755)
-"""
-
-
-def write_program(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
-    path.chmod(0o755)
-
-
-class Checkout:
-    def __init__(self, folder):
-        self.root, self.programs = folder / "my checkout", folder / "bin"
-        shutil.copytree(ROOT / "scripts", self.root / "scripts")
-        for name in "start", "pyproject.toml":
-            shutil.copy(ROOT / name, self.root)
-        uv = shlex.join([sys.executable, "-c", FAKE_UV])
-        write_program(self.root / f".cache/uv-{UV_SERIES}", f'#!/bin/sh\nexec {uv} "$@"')
-        write_program(self.programs / "c++", "")
-        self.plug_in(None)
-
-    def plug_in(self, card):
-        answer = card or "No devices were found"
-        write_program(self.programs / "nvidia-smi", f"#!/bin/sh\necho '{answer}'\n")
-
-    def spawn(self, *arguments, **variables):
-        return subprocess.Popen(
-            [sys.executable, self.root / "start", *arguments],
-            cwd=self.programs,
-            env={"PATH": str(self.programs), **variables},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-
-    def start(self, *arguments, status=0, **variables):
-        process = self.spawn(*arguments, **variables)
-        self.output, self.errors = process.communicate(timeout=60)
-        assert process.returncode == status, self.errors
-
-    @property
-    def installs(self):
-        return (self.root / "installs.log").read_text().splitlines()
+from fake_checkout import Checkout, write_program
 
 
 @pytest.fixture
@@ -108,6 +40,15 @@ def test_adding_or_editing_a_source_reinstalls_unless_it_is_python(checkout, pat
         write_program(checkout.root / path, text)
         checkout.start()
     assert len(checkout.installs) == installs
+
+
+def test_a_module_that_is_gone_reinstalls(checkout):
+    write_program(checkout.root / "core/esker/ops.py", "")
+    checkout.start()
+    (checkout.root / "core/esker/ops.py").unlink()
+    for _ in range(2):
+        checkout.start()
+    assert len(checkout.installs) == 2
 
 
 def test_an_older_card_replaces_the_newer_cuda(checkout):

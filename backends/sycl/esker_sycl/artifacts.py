@@ -14,7 +14,8 @@ from esker.errors import UnavailableError
 from esker.host import replacing
 from esker_simt import KERNELS, Source, catalogue
 
-from .compiler import SERIES, compile_file
+from .compiler import compile_file
+from .icpx import SERIES
 
 PACKAGE = Path(__file__).parent
 OWN_KERNELS = PACKAGE / "kernels"

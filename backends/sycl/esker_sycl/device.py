@@ -1,6 +1,7 @@
 """A SYCL device: dpctl's queues and memory, and the host library for the rest."""
 
 import ctypes
+import logging
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import dpctl.memory
 from numpy.typing import NDArray
 
 from esker.device import Buffer, DeviceInfo, DeviceOptions, DeviceStatus, Event, Queue
-from esker.errors import MemoryBudgetError, UnavailableError
+from esker.errors import DeviceError, MemoryBudgetError, UnavailableError
 from esker.host import available_memory
 from esker.tensor import Program
 from esker_simt import ROW_BUCKETS, Address, Launch, SimtDevice, Source, cached_binary, source_hash
@@ -18,6 +19,8 @@ from esker_simt import ROW_BUCKETS, Address, Launch, SimtDevice, Source, cached_
 from . import artifacts
 from .discovery import DRIVERS, Found, facts_of
 from .library import Handle, load_library
+
+log = logging.getLogger(__name__)
 
 _CARD_OVERHEAD = 256 << 20
 """An allowance: SYCL does not say what a process holds."""
@@ -122,18 +125,17 @@ class SyclDevice(SimtDevice):
         self._library.call("after", self._queue(queue), event.handle.pointer)
 
     def load_module(self, source: Source) -> Handle:
-        library, module = self._library, artifacts.module(source, self.lanes, self._integer_dot)
+        module = artifacts.module(source, self.lanes, self._integer_dot)
         spirv = module.path().read_bytes()
-        if self._found.kind != "processor":  # Intel's drivers for cards keep binaries themselves
-            return library.make("load", self._queue(), spirv, len(spirv))
-
-        def translate() -> bytes:
-            made = library.get("esker_sycl_bytes", "translate", self._queue(), spirv, len(spirv))
-            return bytes(library.ffi.buffer(made.start, made.size))
-
-        driver = "sycl", self.info.name, self._found.uuid, self._found.device.driver_version
-        binary = cached_binary((driver, module.name), translate)
-        return library.make("load_binary", self._queue(), binary, len(binary))
+        try:
+            return self._load(module.name, spirv)
+        except DeviceError as error:
+            if not self._integer_dot:
+                raise
+            # The card has the instruction, but older drivers do not know its name in SPIR-V.
+            log.warning("Trying %s without its dot product: %s", self.info.label, error)
+            self._integer_dot = False
+            return self.load_module(source)
 
     def find_kernel(self, module: Handle, symbol: str) -> Handle:
         return self._library.make("find", module.pointer, f"__sycl_kernel_{symbol}".encode())
@@ -174,6 +176,19 @@ class SyclDevice(SimtDevice):
             ) from error
         _held[id(memory)] = memory
         return Buffer(memory.__sycl_usm_array_interface__["data"][0], nbytes, id(memory))
+
+    def _load(self, name: str, spirv: bytes) -> Handle:
+        library = self._library
+        if self._found.kind != "processor":  # Intel's drivers for cards keep binaries themselves
+            return library.make("load", self._queue(), spirv, len(spirv))
+
+        def translate() -> bytes:
+            made = library.get("esker_sycl_bytes", "translate", self._queue(), spirv, len(spirv))
+            return bytes(library.ffi.buffer(made.start, made.size))
+
+        driver = self.info.name, self._found.uuid, self._found.device.driver_version
+        binary = cached_binary((driver, name), translate)
+        return library.make("load_binary", self._queue(), binary, len(binary))
 
     def _free_memory(self) -> int:
         free = self.status().free_memory

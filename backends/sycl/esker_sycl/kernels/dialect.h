@@ -26,11 +26,13 @@ extern "C" SYCL_EXTERNAL LOCAL u8* __sycl_allocateLocalMemory(u64 bytes, u64 ali
 #define SHARED(type, name, count) \
   LOCAL type* const name = (LOCAL type*)__sycl_allocateLocalMemory(sizeof(type) * (count), 16)
 
-typedef u64 Position __attribute__((ext_vector_type(3)));
-extern "C" const Position __spirv_BuiltInLocalInvocationId, __spirv_BuiltInWorkgroupId;
-#define TID ((int)__spirv_BuiltInLocalInvocationId.x)
-#define BID_X ((int)__spirv_BuiltInWorkgroupId.x)
-#define BID_Y ((int)__spirv_BuiltInWorkgroupId.y)
+// Functions, not sycl.hpp's variables: those land in the wrong storage class, which crashes older
+// compilers for Arc.
+SYCL_EXTERNAL __attribute__((const)) u64 __spirv_BuiltInLocalInvocationId(int dimension);
+SYCL_EXTERNAL __attribute__((const)) u64 __spirv_BuiltInWorkgroupId(int dimension);
+#define TID ((int)__spirv_BuiltInLocalInvocationId(0))
+#define BID_X ((int)__spirv_BuiltInWorkgroupId(0))
+#define BID_Y ((int)__spirv_BuiltInWorkgroupId(1))
 
 // SPIR-V's numbers for scopes and for memory semantics.
 enum { SCOPE_SYSTEM = 0, SCOPE_BLOCK = 2, SCOPE_WARP = 3 };
