@@ -10,7 +10,17 @@ import pytest
 from numpy.typing import NDArray
 
 from esker.device import Device, ReferenceDevice
-from esker.tensor import WINDOW_ROWS, WORKSPACE, Bindings, Extent, Program, Table, Tensor, ops
+from esker.tensor import (
+    WINDOW_ROWS,
+    WORKSPACE,
+    Bindings,
+    Extent,
+    Program,
+    Table,
+    Tensor,
+    Weight,
+    ops,
+)
 
 from .guarded import POISON, Array, GuardedMemory, bytes_of, poisoned
 from .journal import journal
@@ -76,11 +86,13 @@ class Case:
             outputs = [memory.read(addresses[tensor]) for tensor in self.op.outputs]
             return outputs, [memory.read(block) for block in blocks]
 
-    def place(self, program: Program, memory: GuardedMemory) -> tuple[dict[Any, int], list[int]]:
+    def place(
+        self, program: Program, memory: GuardedMemory, stored: Mapping[Weight, int] | None = None
+    ) -> tuple[dict[Any, int], list[int]]:
         """The addresses of the Program's operands, and of the tables' blocks."""
         assert self.outputs <= min(self.rows, WINDOW_ROWS)
         device = memory.session.device
-        addresses: dict[Any, int] = {}
+        addresses: dict[Any, int] = dict(stored or {})
         for tensor in self.op.inputs:
             values = np.asarray(self.inputs[tensor], tensor.dtype)
             addresses[tensor] = memory.place(values, f"an input of {self.op}")
@@ -88,7 +100,7 @@ class Case:
             rows = self.rows if tensor.extent is Extent.ROWS else self.outputs
             blank = poisoned(tensor.dtype, rows, tensor.width)
             addresses[tensor] = memory.place(blank, f"an output of {self.op}")
-        for weight in program.weights:
+        for weight in [each for each in program.weights if each not in addresses]:
             blank = poisoned(np.uint8, device.weight_bytes(weight))
             addresses[weight] = memory.place(blank, f"a weight of {self.op}")
             device.store_weight(addresses[weight], weight)

@@ -26,6 +26,10 @@ class Journal:
         if accuracy := self.result.ops.get(str(op)):
             accuracy.error = max(accuracy.error or 0.0, error)
 
+    def forget_error(self, op: ops.Op) -> None:
+        if accuracy := self.result.ops.get(str(op)):
+            accuracy.error = None
+
     def note_timing(self, timing: Timing) -> None:
         self.result.timing = timing
 

@@ -90,6 +90,37 @@ def test_interleaved_sequences_match_their_solo_runs(device, cpu, rng, name, pla
 
 
 @every_model
+@pytest.mark.parametrize("accepted", [0, 2, 5])
+def test_a_commit_keeps_only_the_accepted_rows(device, cpu, name, accepted):
+    tokens, end = some_tokens(1), 62 + accepted
+    guess = tokens[:end] + some_tokens(2)
+    with running(MODELS[name](), device, cpu) as pipeline:
+        expected = read_in_chunks(pipeline, 0, tokens, [0, 61, 70])[end:]
+        read_in_chunks(pipeline, 1, tokens, [0, 61])
+        logits_of(pipeline, span(1, guess, 61, 67, tentative=5))
+        pipeline.commit({1: accepted})
+        np.testing.assert_array_equal(logits_of(pipeline, span(1, tokens, end, 70)), expected)
+
+
+def test_a_window_replays_after_slabs_changed_hands(device, cpu, placement):
+    """Pages and a prompt's buffers take the cache's slots, write over them, and give them back."""
+    tokens, long = some_tokens(1), some_tokens(2, 500)
+    with running(MODELS["transformer"](), device, cpu, **placement) as pipeline:
+        slabs = pipeline.stages[0].slabs
+        expected = read_in_chunks(pipeline, 0, tokens, [0, 4, 8])
+        first_pages = slabs.leased.copy()
+        pipeline.release(0)
+        read_in_chunks(pipeline, 1, long, [0, 128, 256, 384, 500])
+        assert slabs.leased[first_pages].all() and slabs.leased.sum() > first_pages.sum()
+        while_lent = read_in_chunks(pipeline, 0, tokens, [0, 4, 8])
+        pipeline.release(1)
+        pipeline.settle()
+        given_back = read_in_chunks(pipeline, 2, tokens, [0, 4, 8])
+    np.testing.assert_array_equal(while_lent, expected)
+    np.testing.assert_array_equal(given_back, expected)
+
+
+@every_model
 def test_a_fork_goes_its_own_way(device, cpu, name):
     ours, theirs = some_tokens(1), some_tokens(1)[:70] + some_tokens(2)
     with running(MODELS[name](), device, cpu) as pipeline:

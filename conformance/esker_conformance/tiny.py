@@ -28,6 +28,7 @@ from esker.placement.planner import plan_stage
 from esker.tensor import Weight
 
 from .case import row_errors
+from .tiny_flash import flash
 from .weights import random_gain, random_weight
 
 WIDTH, VOCABULARY, LAYERS, EXPERTS, TOP_K = 256, 301, 3, 12, 3
@@ -115,7 +116,7 @@ def hybrid() -> nn.Model:
     return replace(transformer(), blocks=[recurrent(), *early, recurrent(), last])
 
 
-MODELS = {"transformer": transformer, "hybrid": hybrid}
+MODELS = {"transformer": transformer, "flash": flash}
 
 
 def open_stage(
@@ -150,7 +151,7 @@ def running(
 
 def span(sequence: int, tokens: list[int], start: int, end: int, tentative: int = 0) -> Span:
     """Every row wants its logits."""
-    return Span(sequence, start, tokens[start:end], (Draw(),) * (end - start), tentative)
+    return Span.of(sequence, tokens, start, end, (Draw(),) * (end - start), tentative)
 
 
 def logits_of(pipeline: Pipeline, *spans: Span) -> NDArray[np.float32]:

@@ -35,6 +35,7 @@ from .devices import (
     open_device,
 )
 from .engine import Engine
+from .first_use import open_checked
 from .runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -84,7 +85,9 @@ def _start_on(
 ) -> Runtime:
     options = device_options(settings)
     with ExitStack() as resources:
-        device = resources.enter_context(open_device(choice, options))
+        device, wrong = open_checked(choice, settings, program)
+        resources.enter_context(device)
+        settings = settings.model_copy(update={"on_cpu": [*settings.on_cpu, *sorted(wrong)]})
         cpu = None
         if choice.backend != HOST_BACKEND:
             plain = replace(options, settings={})

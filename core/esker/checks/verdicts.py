@@ -1,0 +1,114 @@
+"""Which kernels of a device are right: found once in a child process, then stored."""
+
+import hashlib
+import logging
+import pickle
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from ..device import DeviceInfo
+from ..errors import UnavailableError
+from ..host import storage_root
+from ..host.storage import read_versioned, write_versioned
+from ..tensor.ops import Op
+from .needs import signature
+from .results import Outcome, Result
+from .supervisor import Supervisor
+
+log = logging.getLogger(__name__)
+
+VERDICTS_VERSION = 1
+DEADLINE = 60.0
+"""Seconds for one kernel, nearly all of which a slow driver may need to compile it."""
+_MOST_HUNG_OPS = 3
+
+
+@dataclass(frozen=True)
+class Trial:
+    op: Op
+    rows: int
+
+    @property
+    def key(self) -> str:
+        return f"{self.rows} rows of {signature(self.op)}"
+
+
+class Verdicts:
+    """Of one card, driver and kernel source, under one choice of settings."""
+
+    def __init__(self, info: DeviceInfo, settings: Mapping[str, str]) -> None:
+        self._info, self._settings = info, dict(settings)
+        esker = metadata.version("esker")
+        self._key = [info.backend, info.name, info.driver, sorted(settings.items()), esker]
+        digest = hashlib.sha256(repr([*self._key, info.identity]).encode()).hexdigest()
+        self.path = storage_root() / "verdicts" / f"{digest[:24]}.json"
+
+    def faults(self, trials: Sequence[Trial]) -> dict[Trial, str]:
+        """The trials that go wrong, and how. Only those with no stored verdict are run."""
+        known = self._stored()
+        if new := {trial.key: trial for trial in trials if trial.key not in known}:
+            log.info("Checking %d kernels on %s, once", len(new), self._info.label)
+            if found := self._run(new):
+                known = self._stored() | known | found
+                self._store(known)
+        return {trial: known[trial.key] for trial in trials if known.get(trial.key)}
+
+    def _run(self, trials: dict[str, Trial]) -> dict[str, str]:
+        found: dict[str, str] = {}
+        hung: set[str] = set()
+        unchecked: list[str] = []
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, "trials.pickle")
+                path.write_bytes(pickle.dumps(trials))
+                with closing(self._supervisor(path)) as supervisor:
+                    for result in filter(None, supervisor.run(supervisor.start().cases)):
+                        if result.outcome in (Outcome.UNSUPPORTED, Outcome.NOT_RUN):
+                            unchecked.append(result.reason)
+                        else:
+                            found[result.name] = _fault(result)
+                        hung |= {str(trials[result.name].op)} if _hangs(result) else set()
+                        if len(hung) == _MOST_HUNG_OPS:  # each costs a whole deadline
+                            untried = f"it was not tried, after {len(hung)} other ops hung"
+                            return dict.fromkeys(trials, untried) | found
+        except (UnavailableError, OSError) as error:
+            unchecked.append(str(error))
+        found = {k: "it hangs" for k, trial in trials.items() if str(trial.op) in hung} | found
+        if len(found) < len(trials):
+            log.warning(
+                "%d kernels of %s go unchecked (%s). `esker conformance` checks them all.",
+                len(trials) - len(found),
+                self._info.label,
+                unchecked[-1].rstrip("."),
+            )
+        return found
+
+    def _supervisor(self, trials: Path) -> Supervisor:
+        device = {"backend": self._info.backend, "index": self._info.index}
+        request = {**device, "settings": self._settings, "trials": str(trials)}
+        return Supervisor("esker_conformance.first_use_child", request, DEADLINE)
+
+    def _stored(self) -> dict[str, str]:
+        match read_versioned(self.path, VERDICTS_VERSION):
+            case {"faults": dict(faults)}:
+                return {key: fault for key, fault in faults.items() if isinstance(fault, str)}
+        return {}
+
+    def _store(self, known: dict[str, str]) -> None:
+        try:
+            write_versioned(self.path, VERDICTS_VERSION, {"key": self._key, "faults": known})
+        except OSError as error:
+            log.warning("The check was not saved (%s). Set ESKER_HOME to a writable folder.", error)
+
+
+def _fault(result: Result) -> str:
+    """Empty for a kernel that is right."""
+    return "" if result.outcome is Outcome.PASSED else result.reason or result.outcome
+
+
+def _hangs(result: Result) -> bool:
+    return result.outcome is Outcome.HUNG
