@@ -11,6 +11,7 @@ from esker.hooks import registry, survey
 from tests.api.rig import GIB, MIB, Card, plugin, start
 from tests.cli.shell import esker
 from tests.formats.samples import one_line_error
+from tests.plugins import installed
 
 
 def backend(name, priority, *cards):
@@ -141,15 +142,10 @@ FRAIL = """
 )
 def test_a_driver_that_crashes_or_hangs_harms_nothing_else(tmp_path, monkeypatch, fault, reason):
     (tmp_path / "frail.py").write_text(textwrap.dedent(FRAIL).format(fault=fault))
-    (metadata := tmp_path / "frail-1.dist-info").mkdir()
-    (metadata / "METADATA").write_text("Name: frail\nVersion: 1\n")
-    (metadata / "entry_points.txt").write_text("[esker]\nfrail = frail\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    fresh = registry.manager.__wrapped__()
-    monkeypatch.setattr(registry, "manager", lambda: fresh)
     monkeypatch.setattr(devices, "backends", lambda: {"frail": registry.find_backend("frail")})
     monkeypatch.setattr(survey, "DEADLINE", 15.0 if "sleep" in fault else 60.0)
-    broken, working = describe_devices(DeviceOptions(1))
+    with installed(tmp_path, "frail"):
+        broken, working = describe_devices(DeviceOptions(1))
     assert (broken["device"], broken["available"]) == ("frail:0", False)
     assert reason in broken["reason"]
     assert (working["device"], working["available"]) == ("frail:1", True)

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from ..errors import EskerError
-from . import conformance, devices, files, measure, run
+from . import conformance, devices, files, measure, new_backend, run
 from .options import with_shared_options
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ for _command in (
     measure.bench,
     measure.score,
     conformance.conformance,
+    new_backend.new_backend,
 ):
     app.command()(with_shared_options(_command))
 
