@@ -6,7 +6,8 @@ add_library(probe MODULE csrc/probe.cpp)
 install(TARGETS probe LIBRARY DESTINATION esker_cpu)
 install(FILES csrc/esker_cpu.h DESTINATION esker_cpu)
 
-set(kernels attention delta_rule experts matmul product rowwise run sample)
+set(kernels product attention convolution delta_rule experts gates matmul rowwise run sample
+    select_blocks)
 list(TRANSFORM kernels REPLACE "(.+)" "csrc/\\1.cpp")
 
 # probe.cpp must check every feature that these flags allow.
@@ -14,7 +15,7 @@ function(instruction_set name)
   add_library(${name} MODULE ${kernels})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/core/native)
   # Only the source fuses multiplies with adds, so that every path rounds a row alike.
-  target_compile_options(${name} PRIVATE -O3 -ffp-contract=off -fno-math-errno ${ARGN})
+  target_compile_options(${name} PRIVATE -O3 -ffp-contract=off -fno-math-errno -Wno-psabi ${ARGN})
   target_link_libraries(${name} PRIVATE esker_cpu_common Threads::Threads)
   set_target_properties(${name} PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
   install(TARGETS ${name} LIBRARY DESTINATION esker_cpu)

@@ -49,12 +49,16 @@ struct Input {
   }
 };
 
-ESKER_INLINE void quantize(const float* __restrict x, Int8Block& __restrict block) {
-  // Compared as integers, NaN is the largest magnitude rather than one that a maximum drops.
-  int32_t largest_bits = 0;
+// Of a block. Compared as integers, NaN is the largest rather than one that a maximum drops.
+ESKER_INLINE float largest_magnitude(const float* x) {
+  int32_t bits = 0;
   for (int i = 0; i < Int8Block::kLength; ++i)
-    largest_bits = std::max(largest_bits, load<int32_t>(x + i) & 0x7FFFFFFF);
-  float largest = load<float>(&largest_bits);
+    bits = std::max(bits, load<int32_t>(x + i) & 0x7FFFFFFF);
+  return load<float>(&bits);
+}
+
+ESKER_INLINE void quantize(const float* __restrict x, Int8Block& __restrict block) {
+  float largest = largest_magnitude(x);
   float inverse = largest > 1e-30f ? 127 / largest : 0;
 
   Floats sums[2] = {};

@@ -1,4 +1,4 @@
-// StoreKV and Attention: where the pages are, and which thread takes which.
+// StoreKV and Attention: which tokens make up a pass, and which thread takes which.
 #include <cmath>
 
 #include "kernels.h"
@@ -7,64 +7,124 @@
 namespace esker {
 namespace {
 
-constexpr int kMaxSequences = 64;
-
-// A window's row is split into spans by its position alone, so threads do not change its result.
+// A window's row is split into spans by its own length alone, so threads do not change its result.
 constexpr int kMaxSpans = 16, kLeastSpanPages = 4;
 
-int pages_of(int position) { return position < 0 ? 0 : position / kPageTokens + 1; }
-int spans_of(int position) {
-  return std::min(kMaxSpans, divide_up(pages_of(position), kLeastSpanPages));
+int passes_of(int tokens) { return divide_up(tokens, kPageTokens); }
+int spans_of(int tokens) {
+  return std::min(kMaxSpans, divide_up(passes_of(tokens), kLeastSpanPages));
 }
 
-PageHead page_head(const esker_kv& kv, int sequence, int page, int head) {
-  auto start = reinterpret_cast<Half*>(kv.pages[page * kMaxSequences + sequence] + kv.offset);
-  int size = kPageTokens * kv.head_size;
-  return {start + head * size, start + (kv.heads + head) * size};
+const int32_t* blocks_of(const esker_attention& op, int64_t row) {
+  return op.blocks + row * op.blocks_width;
 }
 
-// Runs queries of one KV head, in order of position, over some pages of their sequence.
-void attend(const esker_attention& op, int sequence, int head, Query* queries, int count,
-            int first_page, int end_page) {
-  int size = op.kv.head_size;
-  for (int i = 0; i < count; ++i) std::fill_n(queries[i].sum, size, 0.0f);
+// How many tokens a row sees. In sparse attention they are numbered as they lie in its blocks.
+int tokens_of(const esker_attention& op, int row) {
+  int end = std::max(op.kv.pages.positions[row] + 1, 0), tokens = 0;
+  if (!op.blocks_width) return end;
+  for (int i = 0; i < op.blocks_width; ++i) {
+    int64_t start = int64_t{blocks_of(op, row)[i]} * kBlockTokens;
+    if (start < 0 || start >= end) break;
+    tokens += std::min<int>(kBlockTokens, end - start);
+  }
+  return tokens;
+}
 
-  for (int page = first_page; page < end_page; ++page) {
-    for (; queries->end <= page * kPageTokens; --count) ++queries;
-    // After a head's last page, a window's next task starts on the next head's first.
-    bool is_last = page + 1 == pages_of(queries[count - 1].end - 1);
-    PageHead next =
-        page_head(op.kv, sequence, is_last ? 0 : page + 1, (head + is_last) % op.kv.heads);
-    PagePass pass(page_head(op.kv, sequence, page, head), next, page * kPageTokens, size, queries,
-                  count);
-    if (op.is_prompt) {
-      pass.score_as_matrix();
-    } else {
-      pass.score_one_row();
+// Some queries of one KV head, in order of position, going through the tokens of `row`.
+class Attending {
+ public:
+  Attending(const esker_attention& op, int row, int head)
+      : op_(op), row_(row), head_(head), size_(op.kv.head_size) {}
+
+  void run(Query* queries, int count, int first_pass, int end_pass) const {
+    for (int i = 0; i < count; ++i) std::fill_n(queries[i].sum, size_, 0.0f);
+    for (int pass = first_pass; pass < end_pass; ++pass) {
+      int first = pass * kPageTokens;
+      for (; queries->end <= first; --count) ++queries;
+      NextPage next = after(pass, passes_of(queries[count - 1].end), count);
+      if (!op_.blocks_width && op_.kv.bits[kKeys] == 16 && op_.kv.bits[kValues] == 16) {
+        in_place({next, first, size_, queries, count}, first);
+      } else {
+        through_floats({next, first, size_, queries, count}, first);
+      }
     }
-    pass.finish(op.scale);
+  }
+
+ private:
+  Stored stored(Side side, int token, int head) const {
+    if (op_.blocks_width) token = blocks_of(op_, row_)[token / kBlockTokens] * kBlockTokens;
+    return {op_.kv, op_.kv.pages.sequences[row_], head, side, token};
+  }
+
+  // After a head's last page, a window's next task starts on the next head's first.
+  NextPage after(int pass, int passes, int queries) const {
+    bool is_last = pass + 1 == passes;
+    int token = is_last ? 0 : (pass + 1) * kPageTokens, head = (head_ + is_last) % op_.kv.heads;
+    return {stored(kKeys, token, head).codes(), stored(kValues, token, head).codes(),
+            op_.blocks_width ? 0 : op_.kv.bits[kKeys], queries};
+  }
+
+  template <class Value>
+  void score(PagePass<Value>& pass, const Value* keys) const {
+    if (op_.is_prompt && !op_.blocks_width) return pass.score_as_matrix(keys);
+    pass.score_one_row(keys);
+  }
+
+  void in_place(PagePass<Half>&& pass, int first) const {
+    auto halves = [&](Side side) {
+      return reinterpret_cast<const Half*>(stored(side, first, head_).codes());
+    };
+    score(pass, halves(kKeys));
+    pass.finish(op_.scale, halves(kValues), size_);
+  }
+
+  // Tokens that are quantised, or lie apart, are decoded once for all the queries.
+  void through_floats(PagePass<float>&& pass, int first) const {
+    // Values are read by columns, which would share a few sets of the cache without this.
+    constexpr int kPadding = kCacheLine / sizeof(float);
+    alignas(kCacheLine) float rows[kPageTokens * (ESKER_MAX_HEAD_SIZE + kPadding)];
+    auto read = [&](Side side, int stride) {
+      int together = op_.blocks_width ? kBlockTokens : kPageTokens;
+      for (int i = 0; i < pass.tokens(); i += together)
+        stored(side, first + i, head_)
+            .read(std::min(together, pass.tokens() - i), rows + i * stride, stride);
+    };
+    read(kKeys, size_);
+    score(pass, rows);
+    read(kValues, size_ + kPadding);
+    pass.finish(op_.scale, rows, size_ + kPadding);
+  }
+
+  const esker_attention& op_;
+  int row_, head_, size_;
+};
+
+void attend_together(const esker_attention& op, int first, int end, int head) {
+  int group = op.heads / op.kv.heads, size = op.kv.head_size, count = 0, tokens = 0;
+  Query queries[kPassQueries];
+  for (int64_t row = first; row < end; ++row) {
+    tokens = tokens_of(op, row);
+    for (int member = 0; member < group; ++member) {
+      int64_t at = (row * op.heads + head * group + member) * size;
+      queries[count++] = {op.queries + at, op.out + at, tokens};
+    }
+  }
+  Attending(op, first, head).run(queries, count, 0, passes_of(tokens));
+  for (int i = 0; i < count; ++i) {
+    float share = 1 / queries[i].mass;
+    for (int j = 0; j < size; ++j) queries[i].sum[j] *= share;
   }
 }
 
-// Neighbouring rows share their passes over the pages.
+// Neighbouring rows share their passes over the pages, unless each has its own blocks.
 void attend_prompt(const esker_attention& op, const Launch& launch) {
-  int group = op.heads / op.kv.heads, size = op.kv.head_size;
-  int tile_rows = kPassQueries / group, tiles = divide_up(launch.rows, tile_rows);
+  int tile_rows = op.blocks_width ? 1 : kPassQueries / (op.heads / op.kv.heads);
+  int tiles = divide_up(launch.rows, tile_rows);
   launch.pool.for_each(op.kv.heads * tiles, [&](int task) {
-    int head = task / tiles, first = task % tiles * tile_rows;
-    int end = std::min(first + tile_rows, launch.rows), count = 0;
-    Query queries[kPassQueries];
-    for (int64_t row = first; row < end; ++row) {
-      for (int member = 0; member < group; ++member) {
-        int64_t at = (row * op.heads + head * group + member) * size;
-        queries[count++] = {op.queries + at, op.out + at, op.kv.positions[row] + 1};
-      }
-    }
-    attend(op, op.kv.sequences[first], head, queries, count, 0, pages_of(op.kv.positions[end - 1]));
-    for (int i = 0; i < count; ++i) {
-      float share = 1 / queries[i].mass;
-      for (int j = 0; j < size; ++j) queries[i].sum[j] *= share;
-    }
+    int start = task % tiles * tile_rows;
+    for_sequences(op.kv.pages, start, std::min(start + tile_rows, launch.rows),
+                  [&](int first, int end) { attend_together(op, first, end, task / tiles); });
   });
 }
 
@@ -72,18 +132,20 @@ class WindowAttention {
  public:
   WindowAttention(const esker_attention& op, int rows, Scratch& scratch)
       : op_(op),
+        tokens_(scratch.take<int>(rows)),
         queries_(scratch.take<Query>(rows * kMaxSpans * op.heads)),
         sums_(scratch.take<float>(int64_t{rows} * kMaxSpans * op.heads * op.kv.head_size)) {}
 
   void run(const Launch& launch) const {
     int rows = launch.rows;
-    int spans = spans_of(*std::max_element(op_.kv.positions, op_.kv.positions + rows));
+    for (int row = 0; row < rows; ++row) tokens_[row] = tokens_of(op_, row);
+    int spans = spans_of(*std::max_element(tokens_, tokens_ + rows));
     // Rows of one sequence come together, and find its pages in the cache.
     launch.pool.for_each(op_.kv.heads * spans * rows, [&](int task) {
       attend_span(task % rows, task / rows % spans, task / rows / spans);
     });
     launch.for_rows(spans * op_.heads * op_.kv.head_size, [&](int row) {
-      if (op_.kv.positions[row] < 0) return;
+      if (op_.kv.pages.positions[row] < 0) return;
       for (int head = 0; head < op_.heads; ++head) merge_spans(row, head);
     });
   }
@@ -94,20 +156,20 @@ class WindowAttention {
   }
 
   void attend_span(int row, int span, int kv_head) const {
-    int position = op_.kv.positions[row], pages = pages_of(position), spans = spans_of(position);
+    int tokens = tokens_[row], passes = passes_of(tokens), spans = spans_of(tokens);
     if (span >= spans) return;
     int group = op_.heads / op_.kv.heads, size = op_.kv.head_size;
     for (int head = kv_head * group; head < (kv_head + 1) * group; ++head) {
       int64_t at = slot(row, span, head);
-      queries_[at] = {op_.queries + (row * op_.heads + head) * size, sums_ + at * size,
-                      position + 1};
+      queries_[at] = {op_.queries + (row * op_.heads + head) * size, sums_ + at * size, tokens};
     }
-    attend(op_, op_.kv.sequences[row], kv_head, queries_ + slot(row, span, kv_head * group), group,
-           pages * span / spans, pages * (span + 1) / spans);
+    Attending(op_, row, kv_head)
+        .run(queries_ + slot(row, span, kv_head * group), group, passes * span / spans,
+             passes * (span + 1) / spans);
   }
 
   void merge_spans(int row, int head) const {
-    int spans = spans_of(op_.kv.positions[row]), size = op_.kv.head_size;
+    int spans = spans_of(tokens_[row]), size = op_.kv.head_size;
     auto part = [&](int span) -> const Query& { return queries_[slot(row, span, head)]; };
     float peak = -kInfinity, mass = 0, shares[kMaxSpans];
     for (int span = 0; span < spans; ++span) peak = std::max(peak, part(span).peak);
@@ -123,6 +185,7 @@ class WindowAttention {
   }
 
   const esker_attention& op_;
+  int* tokens_;
   Query* queries_;
   float* sums_;
 };
@@ -144,15 +207,12 @@ void run(const esker_attention& op, const Launch& launch) {
 void run(const esker_store_kv& op, const Launch& launch) {
   int size = op.kv.head_size;
   launch.for_rows(2 * op.kv.heads * size, [&](int64_t row) {
-    int position = op.kv.positions[row];
+    int position = op.kv.pages.positions[row], sequence = op.kv.pages.sequences[row];
     if (position < 0) return;
     for (int head = 0; head < op.kv.heads; ++head) {
-      auto [keys, values] = page_head(op.kv, op.kv.sequences[row], position / kPageTokens, head);
-      int64_t from = (row * op.kv.heads + head) * size, to = position % kPageTokens * size;
-      for (int i = 0; i < size; i += kLanes) {
-        store_halves(keys + to + i, load(op.keys + from + i));
-        store_halves(values + to + i, load(op.values + from + i));
-      }
+      int64_t from = (row * op.kv.heads + head) * size;
+      Stored(op.kv, sequence, head, kKeys, position).write(op.keys + from);
+      Stored(op.kv, sequence, head, kValues, position).write(op.values + from);
     }
   });
 }

@@ -10,7 +10,12 @@
 extern "C" {
 #endif
 
-enum { ESKER_MATMUL_WEIGHTS = 4, ESKER_MAX_HEAD_SIZE = 256, ESKER_MAX_QUERY_GROUP = 64 };
+enum {
+  ESKER_MATMUL_WEIGHTS = 4,
+  ESKER_MAX_HEAD_SIZE = 256,
+  ESKER_MAX_QUERY_GROUP = 64,
+  ESKER_MAX_TAPS = 16
+};
 
 typedef struct {
   const uint8_t* data;
@@ -19,10 +24,15 @@ typedef struct {
 } esker_matrix;
 
 typedef struct {
-  const uint64_t* pages;
+  const uint64_t* table;
   const int32_t *positions, *sequences;
   int64_t offset;
+} esker_pages;
+
+typedef struct {
+  esker_pages pages;
   int32_t heads, head_size;
+  int32_t bits[2]; /* of a key and of a value */
 } esker_kv;
 
 typedef struct {
@@ -33,8 +43,14 @@ typedef struct {
 } esker_embed;
 
 typedef struct {
+  const uint8_t* blocks;
+  int32_t type, row_bytes, width;
+  float* out;
+} esker_decode_rows;
+
+typedef struct {
   const float *x, *weight;
-  int32_t width, length;
+  int32_t width, length, gains;
   float epsilon;
   float* out;
 } esker_rms_norm;
@@ -55,9 +71,42 @@ typedef struct {
 } esker_add;
 
 typedef struct {
+  const float *x, *gate;
+  int32_t width, silu;
+  float* out;
+} esker_gate;
+
+typedef struct {
+  const float* x;
+  int32_t x_width, start, length, stride, width;
+  float* out;
+} esker_take_runs;
+
+/* In these three, there are `count` streams of `width`. */
+typedef struct {
+  const float *streams, *gates;
+  int32_t count, width;
+  float* out;
+} esker_mix_streams;
+
+typedef struct {
+  const float *streams, *branch, *strengths;
+  int32_t count, width;
+  float scale;
+  float* out;
+} esker_inject;
+
+typedef struct {
+  const float *keys, *queries, *value;
+  int32_t count, width;
+  float* out;
+} esker_match_streams;
+
+typedef struct {
   const float *x, *turns;
   const int32_t* positions;
-  int32_t width, head_size, pairs, adjacent;
+  int32_t width, head_size, pairs, adjacent, shift;
+  float gain;
   float* out;
 } esker_rope;
 
@@ -67,12 +116,37 @@ typedef struct {
 } esker_store_kv;
 
 typedef struct {
+  const float* keys;
+  esker_pages pages;
+  int32_t head_size;
+} esker_store_block_keys;
+
+typedef struct {
+  const float* queries;
+  esker_pages pages;
+  int32_t heads, head_size, context, width, is_prompt;
+  int32_t* out;
+} esker_select_blocks;
+
+typedef struct {
   const float* queries;
   esker_kv kv;
+  const int32_t* blocks;
+  int32_t blocks_width; /* 0 if attention is dense */
   int32_t heads, is_prompt;
   float scale;
   float* out;
 } esker_attention;
+
+/* One of the op's results: `width` columns from `first` on. */
+typedef struct {
+  const float *x, *taps;
+  const int32_t *positions, *sequences, *settled;
+  const uint64_t* states;
+  int64_t offset;
+  int32_t x_width, first, width, count, dilation, silu;
+  float* out;
+} esker_convolution;
 
 typedef struct {
   const float *queries, *keys, *values, *alpha, *beta, *decay_rate, *decay_bias;
@@ -122,12 +196,21 @@ typedef struct {
 
 typedef enum {
   ESKER_EMBED,
+  ESKER_DECODE_ROWS,
   ESKER_RMS_NORM,
   ESKER_MATMUL,
   ESKER_ADD,
+  ESKER_GATE,
+  ESKER_TAKE_RUNS,
+  ESKER_MIX_STREAMS,
+  ESKER_INJECT,
+  ESKER_MATCH_STREAMS,
   ESKER_ROPE,
   ESKER_STORE_KV,
+  ESKER_STORE_BLOCK_KEYS,
+  ESKER_SELECT_BLOCKS,
   ESKER_ATTENTION,
+  ESKER_CONVOLUTION,
   ESKER_DELTA_RULE,
   ESKER_ROUTE,
   ESKER_EXPERT_ROWS,
@@ -141,12 +224,21 @@ typedef struct {
   int32_t on_outputs; /* it runs over a launch's outputs, not over its rows */
   union {
     esker_embed embed;
+    esker_decode_rows decode_rows;
     esker_rms_norm rms_norm;
     esker_matmul matmul;
     esker_add add;
+    esker_gate gate;
+    esker_take_runs take_runs;
+    esker_mix_streams mix_streams;
+    esker_inject inject;
+    esker_match_streams match_streams;
     esker_rope rope;
     esker_store_kv store_kv;
+    esker_store_block_keys store_block_keys;
+    esker_select_blocks select_blocks;
     esker_attention attention;
+    esker_convolution convolution;
     esker_delta_rule delta_rule;
     esker_route route;
     esker_expert_rows expert_rows;

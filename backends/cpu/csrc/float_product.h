@@ -50,7 +50,6 @@ class FloatProduct {
       for (int r = 0; r < kRows; ++r) weights[r] = read_weights(rows_[first + r] + column * kSize);
       for_tile<kInputs, kRows>([&](int i, int r) ESKER_INLINE_LAMBDA {
         sums.at[i][r] = fma(weights[r], read_x(x[i] + column), sums.at[i][r]);
-        hold_in_register(sums.at[i][r]);
       });
     };
     auto whole_step = [&](int64_t column) ESKER_INLINE_LAMBDA {

@@ -47,12 +47,21 @@ class Scratch {
 };
 
 void run(const esker_embed& op, const Launch& launch);
+void run(const esker_decode_rows& op, const Launch& launch);
 void run(const esker_rms_norm& op, const Launch& launch);
 void run(const esker_matmul& op, const Launch& launch);
 void run(const esker_add& op, const Launch& launch);
+void run(const esker_gate& op, const Launch& launch);
+void run(const esker_take_runs& op, const Launch& launch);
+void run(const esker_mix_streams& op, const Launch& launch);
+void run(const esker_inject& op, const Launch& launch);
+void run(const esker_match_streams& op, const Launch& launch);
 void run(const esker_rope& op, const Launch& launch);
 void run(const esker_store_kv& op, const Launch& launch);
+void run(const esker_store_block_keys& op, const Launch& launch);
+void run(const esker_select_blocks& op, const Launch& launch);
 void run(const esker_attention& op, const Launch& launch);
+void run(const esker_convolution& op, const Launch& launch);
 void run(const esker_delta_rule& op, const Launch& launch);
 void run(const esker_route& op, const Launch& launch);
 void run(const esker_expert_rows& op, const Launch& launch);
@@ -61,6 +70,7 @@ void run(const esker_select_rows& op, const Launch& launch);
 void run(const esker_sample& op, const Launch& launch);
 
 int64_t workspace(const esker_matmul& op, int rows);
+int64_t workspace(const esker_select_blocks& op, int rows);
 int64_t workspace(const esker_attention& op, int rows);
 int64_t workspace(const esker_expert_rows& op, int rows);
 int64_t workspace(const esker_sample& op, int rows);

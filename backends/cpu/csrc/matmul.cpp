@@ -1,4 +1,4 @@
-// The ops on dense weights: MatMul and Embed.
+// The ops on dense weights: MatMul, Embed and DecodeRows.
 #include "input_rows.h"
 #include "slabs.h"
 #include "weight_types.h"
@@ -50,6 +50,13 @@ void run(const esker_embed& op, const Launch& launch) {
     float* out = op.out + row * width;
     if (token < 0 || token >= op.weight.rows) return std::fill(out, out + width, kNaN);
     decode_row(op.weight, token, op.scale, out);
+  });
+}
+
+void run(const esker_decode_rows& op, const Launch& launch) {
+  launch.for_rows(4 * op.width, [&](int64_t row) {
+    decode_row({op.blocks + row * op.row_bytes, op.type, 1, op.width}, 0, 1,
+               op.out + row * op.width);
   });
 }
 

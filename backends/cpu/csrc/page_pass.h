@@ -1,17 +1,15 @@
-// Attention of some queries over one page of one KV head, with a running softmax.
+// Attention of some queries over a page's worth of one KV head, with a running softmax.
 #pragma once
+#include <type_traits>
+
+#include "pages.h"
 #include "slabs.h"
 #include "tile.h"
-#include "weight_types.h"
+#include "types/floats.h"
 
 namespace esker {
 
-constexpr int kPageTokens = 64;
 constexpr int kPassQueries = ESKER_MAX_QUERY_GROUP;  // the most that share a pass over a page
-
-struct PageHead {
-  Half *keys, *values;  // [kPageTokens, head size]
-};
 
 // One query head's attention so far, with each position weighed by exp(score - peak).
 struct Query {
@@ -24,10 +22,10 @@ struct Query {
 // Prefetches a page evenly over the pass before it, given a step for every eight multiplications.
 class NextPage {
  public:
-  NextPage(PageHead page, int queries)
-      : keys_(uintptr_t(page.keys)),
-        values_(uintptr_t(page.values)),
-        stride_(std::min(kCacheLine, (8 * kLanes + queries - 1) / queries)) {}
+  NextPage(const void* keys, const void* values, int bits, int queries)
+      : keys_(uintptr_t(keys)),
+        values_(uintptr_t(values)),
+        stride_(std::min(kCacheLine, (bits * kLanes / 2 + queries - 1) / queries)) {}
 
   ESKER_INLINE void step() {
     __builtin_prefetch(reinterpret_cast<void*>(keys_ += stride_), 0, 2);
@@ -39,22 +37,24 @@ class NextPage {
 };
 
 // The queries come in order of position, and each may see some of the page. Only positions that
-// one of them may see are read.
+// one of them may see are read. A Value is a Half or a float.
+template <class Value>
 class PagePass {
  public:
-  PagePass(PageHead page, PageHead next, int first_position, int head_size, Query* queries,
-           int count)
-      : page_(page), ahead_(next, count), size_(head_size), queries_(queries), count_(count) {
+  PagePass(NextPage next, int first_position, int head_size, Query* queries, int count)
+      : ahead_(next), size_(head_size), queries_(queries), count_(count) {
     for (int i = 0; i < count; ++i)
       seen_[i] = std::min(kPageTokens, queries[i].end - first_position);
   }
 
-  // For many queries the keys are a float16 matrix like any other.
-  void score_as_matrix() {
+  int tokens() const { return seen_[count_ - 1]; }
+
+  // For many queries the keys are a matrix like any other.
+  void score_as_matrix(const Value* rows) {
     Input inputs[kPassQueries];
     for (int i = 0; i < count_; ++i) inputs[i] = {queries_[i].query};
-    esker_matrix keys = {reinterpret_cast<uint8_t*>(page_.keys), F16::kId, seen_[count_ - 1],
-                         size_};
+    int type = std::is_same_v<Value, Half> ? F16::kId : F32::kId;
+    esker_matrix keys = {reinterpret_cast<const uint8_t*>(rows), type, tokens(), size_};
     Slabs slabs(keys.rows, false);
     for (int slab = 0; slab < slabs.count(); ++slab) {
       SlabSums sums[kPassQueries];
@@ -64,23 +64,26 @@ class PagePass {
   }
 
   // For the few queries of one row, transposing the keys would cost more than it saves.
-  void score_one_row() {
+  void score_one_row(const Value* keys) {
     for (int first = 0; first < seen_[0]; first += kLanes) {
       int query = 0;
-      for (; query + 2 <= count_; query += 2) score_keys<2>(query, first);
-      if (query < count_) score_keys<1>(query, first);
+      for (; query + 2 <= count_; query += 2) score_keys<2>(keys, query, first);
+      if (query < count_) score_keys<1>(keys, query, first);
     }
   }
 
-  void finish(float scale) {
+  void finish(float scale, const Value* values, int stride) {
     for (int i = 0; i < count_; ++i) weigh(i, scale);
-    add_values<4>(0);
+    add_values<4>(values, stride, 0);
   }
 
  private:
+  static ESKER_INLINE Floats widen(const Half* from) { return load_halves(from); }
+  static ESKER_INLINE Floats widen(const float* from) { return load(from); }
+
   // Scores a vector's worth of keys.
   template <int kQueries>
-  ESKER_NOINLINE void score_keys(int query, int first) {
+  ESKER_NOINLINE void score_keys(const Value* keys, int query, int first) {
     constexpr int kKeys = 4;
     const int64_t size = size_;
     const float* queries[kQueries];
@@ -90,16 +93,15 @@ class PagePass {
     Floats terms[kQueries][kLanes];
     ESKER_LOOP
     for (int key = 0; key < kLanes; key += kKeys) {
-      const Half* rows[kKeys];
+      const Value* rows[kKeys];
       for (int k = 0; k < kKeys; ++k)
-        rows[k] = page_.keys + std::min(first + key + k, seen_[0] - 1) * size;
+        rows[k] = keys + std::min(first + key + k, seen_[0] - 1) * size;
 
       Tile<Floats, kKeys, kQueries> sums = {};
       for (int64_t column = 0; column < size; column += kLanes) {
         ahead.step();
         for_tile<kKeys, kQueries>([&](int k, int q) ESKER_INLINE_LAMBDA {
-          sums.at[k][q] =
-              fma(load_halves(rows[k] + column), load(queries[q] + column), sums.at[k][q]);
+          sums.at[k][q] = fma(widen(rows[k] + column), load(queries[q] + column), sums.at[k][q]);
         });
       }
       for_tile<kKeys, kQueries>([&](int k, int q)
@@ -131,7 +133,7 @@ class PagePass {
 
   // A weight of zero would not hide a later position's NaN, so each query stops at its own end.
   template <int kQueries>
-  ESKER_NOINLINE void add_values(int first) {
+  ESKER_NOINLINE void add_values(const Value* rows, int64_t stride, int first) {
     constexpr int kVectors = std::min(8 / kQueries, 32 / kLanes);
     NextPage ahead = ahead_;
     for (; first + kQueries <= count_; first += kQueries) {
@@ -139,7 +141,7 @@ class PagePass {
         Tile<Floats, kQueries, kVectors> sums;
         auto place = [&](int q, int v) { return queries_[first + q].sum + column + v * kLanes; };
         auto add = [&](int q, int v, int64_t token) ESKER_INLINE_LAMBDA {
-          Floats values = load_halves(page_.values + token * size_ + column + v * kLanes);
+          Floats values = widen(rows + token * stride + column + v * kLanes);
           sums.at[q][v] = fma(splat(weights_[first + q][token]), values, sums.at[q][v]);
         };
         for_tile<kQueries, kVectors>([&](int q, int v) ESKER_INLINE_LAMBDA {
@@ -156,10 +158,9 @@ class PagePass {
     }
     ahead_ = ahead;
     if constexpr (kQueries > 1)
-      if (first < count_) add_values<kQueries / 2>(first);
+      if (first < count_) add_values<kQueries / 2>(rows, stride, first);
   }
 
-  PageHead page_;
   NextPage ahead_;
   int size_;
   Query* queries_;

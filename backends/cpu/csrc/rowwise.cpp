@@ -3,21 +3,10 @@
 #include <cstring>
 
 #include "kernels.h"
+#include "vector_math.h"
 
 namespace esker {
 namespace {
-
-// In double, so that no finite value overflows.
-double mean_square(const float* x, int length) {
-  constexpr int kChains = 16;
-  double chains[kChains] = {}, sum = 0;
-  int i = 0;
-  for (; i + kChains <= length; i += kChains)
-    for (int j = 0; j < kChains; ++j) chains[j] += double(x[i + j]) * x[i + j];
-  for (; i < length; ++i) sum += double(x[i]) * x[i];
-  for (double chain : chains) sum += chain;
-  return sum / length;
-}
 
 template <int kStride>
 void rotate(const float* x, int partner, const float* cosines, const float* sines, int pairs,
@@ -33,9 +22,11 @@ void rotate(const float* x, int partner, const float* cosines, const float* sine
 
 void run(const esker_rms_norm& op, const Launch& launch) {
   launch.for_rows(op.width, [&](int64_t row) {
-    for (int64_t at = row * op.width; at < (row + 1) * op.width; at += op.length) {
-      float factor = 1 / std::sqrt(mean_square(op.x + at, op.length) + op.epsilon);
-      for (int i = 0; i < op.length; ++i) op.out[at + i] = op.x[at + i] * factor * op.weight[i];
+    for (int run = 0, length = op.length; run < op.width / length; ++run) {
+      int64_t at = row * op.width + run * length;
+      const float *x = op.x + at, *gains = op.weight + run % op.gains * length;
+      float factor = 1 / std::sqrt(exact_dot(x, x, length) / length + op.epsilon);
+      for (int i = 0; i < length; ++i) op.out[at + i] = x[i] * factor * gains[i];
     }
   });
 }
@@ -48,15 +39,23 @@ void run(const esker_add& op, const Launch& launch) {
   });
 }
 
+void run(const esker_take_runs& op, const Launch& launch) {
+  launch.for_rows(op.width, [&](int64_t row) {
+    const float* from = op.x + row * op.x_width + op.start;
+    for (int at = 0; at < op.width; at += op.length, from += op.stride)
+      std::copy_n(from, std::min(op.length, op.width - at), op.out + row * op.width + at);
+  });
+}
+
 void run(const esker_rope& op, const Launch& launch) {
   launch.for_rows(op.width, [&](int64_t row) {
     float cosines[ESKER_MAX_HEAD_SIZE / 2], sines[ESKER_MAX_HEAD_SIZE / 2];
     for (int j = 0; j < op.pairs; ++j) {
       // Whole turns go in double: at a long context a float would have no digits left for the rest.
-      double turns = double(op.positions[row]) * op.turns[j];
+      double turns = (double(op.positions[row]) + op.shift) * op.turns[j];
       float angle = 6.283185307179586 * (turns - std::rint(turns));
-      cosines[j] = std::cos(angle);
-      sines[j] = std::sin(angle);
+      cosines[j] = op.gain * std::cos(angle);
+      sines[j] = op.gain * std::sin(angle);
     }
     for (int64_t at = row * op.width; at < (row + 1) * op.width; at += op.head_size) {
       const float* x = op.x + at;

@@ -23,19 +23,28 @@ template <class Visit>
 void with_record(const esker_op& op, Visit visit) {
   // clang-format off
   switch (op.kind) {
-    case ESKER_EMBED:       return visit(op.embed);
-    case ESKER_RMS_NORM:    return visit(op.rms_norm);
-    case ESKER_MATMUL:      return visit(op.matmul);
-    case ESKER_ADD:         return visit(op.add);
-    case ESKER_ROPE:        return visit(op.rope);
-    case ESKER_STORE_KV:    return visit(op.store_kv);
-    case ESKER_ATTENTION:   return visit(op.attention);
-    case ESKER_DELTA_RULE:  return visit(op.delta_rule);
-    case ESKER_ROUTE:       return visit(op.route);
-    case ESKER_EXPERT_ROWS: return visit(op.expert_rows);
-    case ESKER_COMBINE:     return visit(op.combine);
-    case ESKER_SELECT_ROWS: return visit(op.select_rows);
-    case ESKER_SAMPLE:      return visit(op.sample);
+    case ESKER_EMBED:            return visit(op.embed);
+    case ESKER_DECODE_ROWS:      return visit(op.decode_rows);
+    case ESKER_RMS_NORM:         return visit(op.rms_norm);
+    case ESKER_MATMUL:           return visit(op.matmul);
+    case ESKER_ADD:              return visit(op.add);
+    case ESKER_GATE:             return visit(op.gate);
+    case ESKER_TAKE_RUNS:        return visit(op.take_runs);
+    case ESKER_MIX_STREAMS:      return visit(op.mix_streams);
+    case ESKER_INJECT:           return visit(op.inject);
+    case ESKER_MATCH_STREAMS:    return visit(op.match_streams);
+    case ESKER_ROPE:             return visit(op.rope);
+    case ESKER_STORE_KV:         return visit(op.store_kv);
+    case ESKER_STORE_BLOCK_KEYS: return visit(op.store_block_keys);
+    case ESKER_SELECT_BLOCKS:    return visit(op.select_blocks);
+    case ESKER_ATTENTION:        return visit(op.attention);
+    case ESKER_CONVOLUTION:      return visit(op.convolution);
+    case ESKER_DELTA_RULE:       return visit(op.delta_rule);
+    case ESKER_ROUTE:            return visit(op.route);
+    case ESKER_EXPERT_ROWS:      return visit(op.expert_rows);
+    case ESKER_COMBINE:          return visit(op.combine);
+    case ESKER_SELECT_ROWS:      return visit(op.select_rows);
+    case ESKER_SAMPLE:           return visit(op.sample);
   }
   // clang-format on
 }

@@ -113,6 +113,25 @@ ESKER_INLINE Floats load_halves(const Half* from) {
 #endif
 }
 
+ESKER_INLINE Floats splat_half(Half half) {
+#if defined(__AVX2__)
+  return splat(_cvtsh_ss(half));
+#else
+  return split_halves(Words{} + half).low;
+#endif
+}
+
+ESKER_INLINE Ints load_signed_bytes(const void* from) {
+#if defined(__AVX512VNNI__)
+  return Ints(_mm512_cvtepi8_epi32(load<__m128i>(from)));
+#elif defined(__AVX2__)
+  return Ints(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load<int64_t>(from))));
+#else
+  using Narrow = int8_t __attribute__((vector_size(kLanes)));
+  return __builtin_convertvector(load<Narrow>(from), Ints);
+#endif
+}
+
 // Consecutive 16-bit values, each in the low half of a lane.
 ESKER_INLINE Words load_shorts(const void* from) {
 #if defined(__AVX512VNNI__)

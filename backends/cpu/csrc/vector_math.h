@@ -68,4 +68,41 @@ ESKER_INLINE Floats exp(Floats x) {
   return x < -87.0f ? Floats{} : series * Floats((Words(rounded) + 127) << 23);
 }
 
+ESKER_INLINE Floats sigmoid(Floats x) { return 1 / (1 + exp(-x)); }
+
+// In double, where products of floats are exact and no finite value overflows.
+inline double exact_dot(const float* a, const float* b, int length) {
+  constexpr int kChains = 16;
+  double chains[kChains] = {}, sum = 0;
+  int i = 0;
+  for (; i + kChains <= length; i += kChains)
+    for (int j = 0; j < kChains; ++j) chains[j] += double(a[i + j]) * b[i + j];
+  for (; i < length; ++i) sum += double(a[i]) * b[i];
+  for (double chain : chains) sum += chain;
+  return sum;
+}
+
+// Up to a vector's worth of a row's columns.
+struct Columns {
+  int first, count;
+
+  ESKER_INLINE Floats load(const float* row) const {
+    Floats values = {};
+    std::memcpy(&values, row + first, count * sizeof(float));
+    return values;
+  }
+
+  ESKER_INLINE void store(float* row, Floats values) const {
+    std::memcpy(row + first, &values, count * sizeof(float));
+  }
+};
+
+// Calls use(Columns) along a row of any width.
+template <class Use>
+ESKER_INLINE void for_vectors(int width, Use use) {
+  int first = 0;
+  for (; first + kLanes <= width; first += kLanes) use(Columns{first, kLanes});
+  if (first < width) use(Columns{first, width - first});
+}
+
 }  // namespace esker

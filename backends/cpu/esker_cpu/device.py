@@ -16,7 +16,7 @@ from .library import (
     interface,
     load,
 )
-from .lowering import can_lower, lower
+from .lowering import can_lower, lower, types_read_by
 
 MAX_THREADS = 1024
 
@@ -70,8 +70,8 @@ class CpuDevice(HostDevice):
         for op in program.ops:
             if not self.supports(op):
                 raise DeviceError(f"The CPU cannot run {op} at this shape. Use another model file.")
-            for weight in op.bank.parts if isinstance(op, ops.ExpertRows) else op.constants:
-                give_codebook(self._name, weight.type)
+            for kind in types_read_by(op):
+                give_codebook(self._name, kind)
         records = lower(program, self._library, bindings)
         address = bindings[WORKSPACE] if self._workspace(records, program.rows) else 0
         return _Records(self, records, interface().cast("void *", address), program.rows)

@@ -1,12 +1,13 @@
 """Turns ops into the records of esker_cpu.h, and says which shapes the kernels take."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from esker.tensor import (
     PAGES,
     STATES,
     Bindings,
+    BlockType,
     Program,
     Table,
     Tensor,
@@ -21,9 +22,12 @@ Record = tuple[str, dict[str, Any]]
 
 
 def can_lower(op: ops.Op, library: Any) -> bool:
+    def decodes(kind: BlockType, width: int) -> bool:
+        multiple = library.esker_cpu_row_multiple(kind.id)
+        return bool(multiple and width % multiple == 0)
+
     def multiplies(*weights: Weight) -> bool:
-        multiples = [library.esker_cpu_row_multiple(weight.type.id) for weight in weights]
-        return all(m and w.shape[-1] % m == 0 for m, w in zip(multiples, weights, strict=True))
+        return all(decodes(weight.type, weight.shape[-1]) for weight in weights)
 
     def is_head_size(size: int) -> bool:
         return bool(size % 32 == 0 and 0 < size <= library.ESKER_MAX_HEAD_SIZE)
@@ -32,12 +36,21 @@ def can_lower(op: ops.Op, library: Any) -> bool:
     match op:
         case ops.Embed() | ops.MatMul():
             return multiplies(*op.constants)
+        case ops.DecodeRows():
+            return decodes(op.type, op.out.width)
         case ops.ExpertRows():
             return multiplies(*op.bank.parts)
         case ops.Rope():
             return has_plain_constants and op.head_size <= library.ESKER_MAX_HEAD_SIZE
-        case ops.StoreKV():
+        case ops.StoreKV() | ops.StoreBlockKeys():
             return is_head_size(op.layout.head_size)
+        case ops.SelectBlocks():
+            heads = op.queries.width // op.layout.head_size
+            return is_head_size(op.layout.head_size) and heads <= library.ESKER_MAX_QUERY_GROUP
+        case ops.Convolution():
+            return (
+                has_plain_constants and op.reach > 0 and op.taps.shape[0] <= library.ESKER_MAX_TAPS
+            )
         case ops.Attention():
             group = op.queries.width // (op.layout.heads * op.layout.head_size)
             return is_head_size(op.layout.head_size) and group <= library.ESKER_MAX_QUERY_GROUP
@@ -46,6 +59,11 @@ def can_lower(op: ops.Op, library: Any) -> bool:
         case (
             ops.RmsNorm()
             | ops.Add()
+            | ops.Gate()
+            | ops.TakeRuns()
+            | ops.MixStreams()
+            | ops.Inject()
+            | ops.MatchStreams()
             | ops.Route()
             | ops.Combine()
             | ops.SelectRows()
@@ -53,6 +71,15 @@ def can_lower(op: ops.Op, library: Any) -> bool:
         ):
             return has_plain_constants
     return False
+
+
+def types_read_by(op: ops.Op) -> Sequence[BlockType]:
+    match op:
+        case ops.ExpertRows():
+            return op.bank.types
+        case ops.DecodeRows():
+            return [op.type]
+    return [weight.type for weight in op.constants]
 
 
 def lower(program: Program, library: Any, bindings: Bindings | None) -> Any:
@@ -91,10 +118,19 @@ def _matrix(weight: Weight) -> dict[str, Any]:
     return {"data": weight, "type": weight.type.id, "rows": rows, "columns": columns}
 
 
+def _pages(
+    op: ops.StoreKV | ops.Attention | ops.StoreBlockKeys | ops.SelectBlocks,
+) -> dict[str, Any]:
+    pages = _same(op, "positions sequences") | {"table": PAGES, "offset": op.layout.offset}
+    return {"pages": pages, "head_size": op.layout.head_size}
+
+
 def _kv(op: ops.StoreKV | ops.Attention) -> dict[str, Any]:
-    layout = op.layout
-    place = {"offset": layout.offset, "heads": layout.heads, "head_size": layout.head_size}
-    return _same(op, "positions sequences") | place | {"pages": PAGES}
+    return _pages(op) | {"heads": op.layout.heads, "bits": op.layout.bits}
+
+
+def _streams(all_of_them: Tensor, one: Tensor) -> dict[str, Any]:
+    return {"count": all_of_them.width // one.width, "width": one.width}
 
 
 def _records(op: ops.Op, program: Program, library: Any) -> Iterator[Record]:
@@ -102,9 +138,11 @@ def _records(op: ops.Op, program: Program, library: Any) -> Iterator[Record]:
     match op:
         case ops.Embed():
             yield "embed", _same(op, "tokens scale out") | {"weight": _matrix(op.weight)}
+        case ops.DecodeRows():
+            fields = {"type": op.type.id, "row_bytes": op.blocks.row_bytes, "width": op.out.width}
+            yield "decode_rows", _same(op, "blocks out") | fields
         case ops.RmsNorm():
-            fields = {"width": op.x.width, "length": op.weight.shape[0]}
-            yield "rms_norm", _same(op, "x weight epsilon out") | fields
+            yield "rms_norm", _same(op, "x weight length gains epsilon out") | {"width": op.x.width}
         case ops.MatMul():
             for first in range(0, len(op.weights), library.ESKER_MATMUL_WEIGHTS):
                 some = slice(first, first + library.ESKER_MATMUL_WEIGHTS)
@@ -113,15 +151,42 @@ def _records(op: ops.Op, program: Program, library: Any) -> Iterator[Record]:
                 yield "matmul", _same(op, "x scale") | fields
         case ops.Add():
             yield "add", _same(op, "x branch scale out") | {"width": op.x.width}
+        case ops.Gate():
+            yield "gate", _same(op, "x gate silu out") | {"width": op.x.width}
+        case ops.TakeRuns():
+            fields = {"x_width": op.x.width, "width": op.out.width}
+            yield "take_runs", _same(op, "x start length stride out") | fields
+        case ops.MixStreams():
+            yield "mix_streams", _same(op, "streams gates out") | _streams(op.streams, op.out)
+        case ops.Inject():
+            fields = _streams(op.streams, op.branch)
+            yield "inject", _same(op, "streams branch strengths scale out") | fields
+        case ops.MatchStreams():
+            yield "match_streams", _same(op, "keys queries value out") | _streams(op.keys, op.value)
         case ops.Rope():
             fields = {"width": op.x.width, "pairs": op.turns.shape[0]}
-            yield "rope", _same(op, "x positions turns head_size adjacent out") | fields
+            yield "rope", _same(op, "x positions turns head_size adjacent gain shift out") | fields
         case ops.StoreKV():
             yield "store_kv", _same(op, "keys values") | {"kv": _kv(op)}
+        case ops.StoreBlockKeys():
+            yield "store_block_keys", _same(op, "keys") | _pages(op)
+        case ops.SelectBlocks():
+            fields = {"heads": op.queries.width // op.layout.head_size, "width": op.out.width}
+            fields |= _pages(op) | {"is_prompt": program.is_prompt}
+            yield "select_blocks", _same(op, "queries context out") | fields
         case ops.Attention():
             heads = op.queries.width // op.layout.head_size
             fields = {"kv": _kv(op), "heads": heads, "is_prompt": program.is_prompt}
+            if op.blocks:
+                fields |= {"blocks": op.blocks, "blocks_width": op.blocks.width}
             yield "attention", _same(op, "queries scale out") | fields
+        case ops.Convolution():
+            fields = _same(op, "x taps positions sequences settled offset dilation silu")
+            fields |= {"states": STATES, "x_width": op.x.width, "count": op.taps.shape[0]}
+            first = 0
+            for out in op.outs:
+                yield "convolution", fields | {"first": first, "width": out.width, "out": out}
+                first += out.width
         case ops.DeltaRule():
             fields = _same(op, "queries keys values alpha beta positions sequences settled")
             fields |= _same(op, "decay_rate decay_bias head_size offset out") | {"states": STATES}
