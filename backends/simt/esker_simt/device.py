@@ -2,16 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from esker.device import Device, Executable
-from esker.tensor import WINDOW_ROWS, Bindings, Program, doorbell, ops
+from esker.device import Buffer, Device, Executable
+from esker.tensor import WINDOW_ROWS, Bindings, BlockType, Program, doorbell, ops
 
 from . import probe
-from .launch import Launch, Override, Source
+from .launch import NULL, Address, Launch, Override, Source
 from .lowering import Target, can_lower, catalogue, lower
 
 ROW_BUCKETS = (1, 2, 4, 8, 16, 32)
@@ -34,6 +35,7 @@ class SimtDevice(Device):
     def __init__(self) -> None:
         self._modules: dict[Source, Any] = {}
         self._kernels: dict[tuple[Source, str], Any] = {}
+        self._codebooks: dict[BlockType, Buffer] = {}
 
     @abstractmethod
     def load_module(self, source: Source) -> Any:
@@ -70,7 +72,7 @@ class SimtDevice(Device):
         return {name: "portable" for name in self.overrides if name in own}
 
     def compile(self, program: Program, bindings: Bindings) -> Executable:
-        target = self._target(program)
+        target = replace(self._target(program), codebook=self._codebook)
 
         def launches(rows: int, outputs: int) -> list[Launch]:
             return lower(program, target, bindings.__getitem__, rows, outputs)[0]
@@ -84,6 +86,15 @@ class SimtDevice(Device):
             return self.prepare(launches(rows, outputs), graph=not program.is_prompt)
 
         return _Executable(prepared)
+
+    def _codebook(self, block_type: BlockType) -> Address:
+        """A few KiB that stay, like the kernels' code, and count as the driver's overhead."""
+        if (entries := block_type.codebook()) is None:
+            return NULL
+        if block_type not in self._codebooks:
+            self._codebooks[block_type] = self.allocate(entries.nbytes)
+            self.upload(self._codebooks[block_type].address, entries)
+        return Address(self._codebooks[block_type].address)
 
     def _target(self, program: Program) -> Target:
         waits = any(isinstance(op, doorbell.DoorbellOp) for op in program.ops)

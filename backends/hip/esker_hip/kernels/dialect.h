@@ -79,3 +79,18 @@ DEV int DOT4(int a, int b, int sum) {
   return sum;
 #endif
 }
+
+// Each byte of `picks`, if under 8, picks one of the eight bytes.
+DEV u32 permute(u32 low, u32 high, u32 picks) { return __builtin_amdgcn_perm(high, low, picks); }
+
+DEV u32 look_up_lowest(Words table, u32 packed) {
+  const u32 within = packed & 0x07070707u, halves = 0x03020100u | (packed >> 1 & 0x04040404u);
+  return permute(permute(table.v[0], table.v[1], within), permute(table.v[2], table.v[3], within),
+                 halves);
+}
+
+#define LOOK_UP_NIBBLES look_up_nibbles
+DEV void look_up_nibbles(Words table, u32 packed, u32* of_low, u32* of_high) {
+  *of_low = look_up_lowest(table, packed);
+  *of_high = look_up_lowest(table, packed >> 4);
+}

@@ -3,60 +3,80 @@
 #pragma once
 #include "common.h"
 
-#define UNPACK(type, row, group) JOIN(type, _unpack)(row, group)
-
 #define QUOTE(text) #text
 // clang-format off
 #define DECODER(type) QUOTE(types/type.h)
 // clang-format on
-
-#if QUANTIZED
 #include DECODER(TYPE)
 
+// What a product reads besides its matrix. See activations.h for `values` and `scales`.
+typedef struct {
+  GLOBAL const u8* values;
+  GLOBAL const float* scales;
+  GLOBAL const u8* codebook;
+  int groups, row_bytes;  // of one row
+} Operands;
+
+#if QUANTIZED
 #define GROUP 32
+#define WORDS_PER_SCALE (8 / SCALES)
+
+// Products count from the bits of this float, which saves converting them.
+#define BIAS 12582912.0f
+#define BIAS_BITS 0x4b400000
+
 typedef Block Weights;
 typedef struct ALIGNED(16) {
   u32 q[8];
-  float scale, sum;
+  float scale, sum[SCALES];  // of the codes that meet each of the weights' scales
 } Inputs;
 
-// `group` counts through all rows. See activations.h.
-DEV Inputs load_inputs(GLOBAL const u8* values, GLOBAL const float* scales, u64 group) {
+DEV float biased_product(const u32* a, const u32* b, int side) {
+  int total = BIAS_BITS;
+  UNROLL for (int i = 0; i < WORDS_PER_SCALE; i++) {
+    total = DOT4((int)a[side * WORDS_PER_SCALE + i], (int)b[side * WORDS_PER_SCALE + i], total);
+  }
+  return as_float((u32)total);
+}
+
+// `group` counts through all rows.
+DEV Inputs load_inputs(Operands in, u64 group) {
   Inputs x;
-  read_aligned(values + 32 * group, x.q);
-  const u64 both = READ((GLOBAL const u64*)scales + group);
-  x.scale = as_float((u32)both);
-  x.sum = as_float((u32)(both >> 32));
+  u32 both[2];
+  read_eight_words(in.values + 32 * group, x.q);
+  read_two_words((GLOBAL const u8*)(in.scales + 2 * group), both);
+  x.scale = as_float(both[0]);
+  x.sum[0] = as_float(both[1]);
+#if SCALES == 2
+  const u32 ones[4] = {EACH_BYTE(1), EACH_BYTE(1), EACH_BYTE(1), EACH_BYTE(1)};
+  x.sum[0] = biased_product(ones, x.q, 0) - BIAS;
+  x.sum[1] = as_float(both[1]) - x.sum[0];
+#endif
   return x;
 }
 
 DEV float multiply_add(Weights w, Inputs x, float sum) {
-  float product = -w.offset * x.sum;
-  UNROLL for (int side = 0; side < 2; side++) {
-    // Counting from the bits of 1.5 * 2^23 saves the conversion to float, which is slow.
-    int total = 0x4b400000;
-    UNROLL for (int i = 4 * side; i < 4 * side + 4; i++) {
-      total = DOT4((int)w.q[i], (int)x.q[i], total);
-    }
-    product = FMA(w.scale[side], as_float((u32)total) - 12582912.0f, product);
+  float product = 0.0f;
+  UNROLL for (int side = 0; side < SCALES; side++) {
+    const float zero = CENTRE ? FMA((float)CENTRE, x.sum[side], BIAS) : BIAS;  // exact
+    product = FMA(w.scale[side], biased_product(w.q, x.q, side) - zero, product);
+    if (HAS_OFFSETS) product = FMA(-w.offset[side], x.sum[side], product);
   }
   return FMA(x.scale, product, sum);
 }
 
 DEV float weight_at(Weights w, int i) {
-  return FMA(w.scale[i / 16], (float)(signed char)(w.q[i / 4] >> 8 * (i % 4)), -w.offset);
+  const float code = (float)((signed char)(w.q[i / 4] >> 8 * (i % 4)) - CENTRE);
+  const int side = i * SCALES / GROUP;
+  return HAS_OFFSETS ? FMA(w.scale[side], code, -w.offset[side]) : w.scale[side] * code;
 }
 
 #else
-#include "types/floats.h"
-
 #define GROUP 8
 typedef Octet Weights;
 typedef Octet Inputs;
 
-DEV Inputs load_inputs(GLOBAL const u8* values, GLOBAL const float* scales, u64 group) {
-  return f32_unpack(values + 32 * group, 0);
-}
+DEV Inputs load_inputs(Operands in, u64 group) { return read_floats(in.values + 32 * group); }
 
 DEV float multiply_add(Weights w, Inputs x, float sum) {
   return dot4(w.part[1], x.part[1], dot4(w.part[0], x.part[0], sum));

@@ -1,65 +1,67 @@
-// Experts times a window. BID_Y is a pair of a row and one of its choices. A team of 8 lanes takes
-// two weight rows, of the types TYPE and SECOND_TYPE.
+// Experts times a window. BID_Y is a pair of a row and one of its choices.
+#define COLUMNS 4
+#define ROW_TILE 1
 #include "activations.h"
-#include "dot.h"
-#if QUANTIZED
-#include DECODER(SECOND_TYPE)
-#endif
+#include "team.h"
 
-#define TEAM 8
-#define TEAMS (THREADS / TEAM)
+#define FUSED_TEAM 16
+#define FUSED_WIDTH 32  // hidden values in a block, which is what one int8 scale covers
+#define MATVEC_TEAM 8
+#define MATVEC_THREADS 128
 
 // Null if the pair is dead or the expert absent.
 DEV GLOBAL const u8* matrix_of(GLOBAL const u64* table, int id, int part) {
   return (GLOBAL const u8*)(id < 0 ? 0 : table[3 * id + part]);
 }
 
-DEV void two_products(GLOBAL const u8* first, GLOBAL const u8* second, GLOBAL const u8* values,
-                      GLOBAL const float* scales, int row, int groups, float* sums) {
-  sums[0] = sums[1] = 0.0f;
-  UNROLL_BY(4) for (int group = TID % TEAM; group < groups; group += TEAM) {
-    const Inputs x = load_inputs(values, scales, row * groups + group);
-    sums[0] = multiply_add(UNPACK(TYPE, first, group), x, sums[0]);
-    sums[1] = multiply_add(UNPACK(SECOND_TYPE, second, group), x, sums[1]);
-  }
-  sums[0] = lane_sum(sums[0], TEAM);
-  sums[1] = lane_sum(sums[1], TEAM);
+DEV void multiply_row(Operands in, GLOBAL const u8* columns[COLUMNS], int row, int team,
+                      float sums[1][COLUMNS]) {
+  sum_share(in, columns, &row, TID % team, team, sums);
+  UNROLL for (int c = 0; c < COLUMNS; c++) sums[0][c] = lane_sum(sums[0][c], team);
 }
 
-// A block makes 32 hidden values, which is what one int8 scale covers.
+// For gate and up of one type. A team takes two rows of each.
 KERNEL(expert_gate_up, THREADS, GLOBAL const u8* values, GLOBAL const float* scales,
-       GLOBAL const int* ids, GLOBAL const u64* table, GLOBAL float* out, GLOBAL u32* out_codes,
-       GLOBAL float* out_scales, int top_k, int groups, int width, int gate_bytes, int up_bytes) {
-  SHARED(float, hidden, TEAMS);
-  const int pair = BID_Y, column = BID_X * TEAMS + TID / TEAM;
+       GLOBAL const u8* codebook, int groups, int row_bytes, GLOBAL const int* ids,
+       GLOBAL const u64* table, int top_k, GLOBAL float* out, int width, GLOBAL u32* out_codes,
+       GLOBAL float* out_scales) {
+  SHARED(float, hidden, FUSED_WIDTH);
+  const int pair = BID_Y, own = 2 * (TID / FUSED_TEAM);
   GLOBAL const u8* gate = matrix_of(table, ids[pair], 0);
   GLOBAL const u8* up = matrix_of(table, ids[pair], 1);
   if (!gate) return;
 
-  float sums[2];
-  two_products(gate + column * gate_bytes, up + column * up_bytes, values, scales, pair / top_k,
-               groups, sums);
-  if (TID % TEAM == 0) hidden[TID / TEAM] = silu(sums[0]) * sums[1];
+  const Operands in = {values, scales, codebook, groups, row_bytes};
+  const int first = (BID_X * FUSED_WIDTH + own) * row_bytes, second = first + row_bytes;
+  GLOBAL const u8* columns[COLUMNS] = {gate + first, up + first, gate + second, up + second};
+  float sums[1][COLUMNS];
+  multiply_row(in, columns, pair / top_k, FUSED_TEAM, sums);
+  if (TID % FUSED_TEAM == 0) {
+    hidden[own] = silu(sums[0][0]) * sums[0][1];
+    hidden[own + 1] = silu(sums[0][2]) * sums[0][3];
+  }
   SYNC();
 
   const Floats four = ((LOCAL const Floats*)hidden)[TID % 8];
-  const u64 at = (u64)pair * width + BID_X * TEAMS + 4 * TID;
+  const u64 at = (u64)pair * width + BID_X * FUSED_WIDTH + 4 * TID;
   if (TID < 8) store4(out + at, four);
   store_codes(four, at, TID < 8, out_codes, out_scales);
 }
 
-KERNEL(expert_down, THREADS, GLOBAL const u8* values, GLOBAL const float* scales,
-       GLOBAL const int* ids, GLOBAL const u64* table, GLOBAL float* out, int groups, int hidden,
-       int row_bytes) {
-  const int pair = BID_Y, column = 2 * (BID_X * TEAMS + TID / TEAM);
-  GLOBAL const u8* down = matrix_of(table, ids[pair], 2);
-  if (!down) return;
+// One matrix of each pair's expert. The input has a row for every `pairs_per_input` pairs.
+KERNEL(expert_matvec, MATVEC_THREADS, GLOBAL const u8* values, GLOBAL const float* scales,
+       GLOBAL const u8* codebook, int groups, int row_bytes, GLOBAL const int* ids,
+       GLOBAL const u64* table, int part, int pairs_per_input, GLOBAL float* out, int n) {
+  const int pair = BID_Y, first = COLUMNS * ((BID_X * MATVEC_THREADS + TID) / MATVEC_TEAM);
+  GLOBAL const u8* matrix = matrix_of(table, ids[pair], part);
+  if (!matrix) return;
 
-  float sums[2];
-  GLOBAL const u8* row = down + least(column, hidden - 2) * row_bytes;
-  two_products(row, row + row_bytes, values, scales, pair, groups, sums);
-  if (TID % TEAM == 0 && column < hidden) {
-    out[(u64)pair * hidden + column] = sums[0];
-    out[(u64)pair * hidden + column + 1] = sums[1];
+  const Operands in = {values, scales, codebook, groups, row_bytes};
+  GLOBAL const u8* columns[COLUMNS];
+  find_columns(matrix, row_bytes, first, n, columns);
+  float sums[1][COLUMNS];
+  multiply_row(in, columns, pair / pairs_per_input, MATVEC_TEAM, sums);
+  UNROLL for (int c = 0; c < COLUMNS; c++) {
+    if (TID % MATVEC_TEAM == c && first + c < n) out[(u64)pair * n + first + c] = sums[0][c];
   }
 }

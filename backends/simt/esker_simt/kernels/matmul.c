@@ -4,24 +4,17 @@
 #define TILE 64
 #define STEP (THREADS / TILE)  // groups in shared memory at once
 
-typedef struct {
-  GLOBAL const u8* values;
-  GLOBAL const float* scales;
-  GLOBAL const u8* matrix;
-  int groups, row_bytes, n;
-} Operands;
-
 // The thread stages `input_row`. Its sums are for rows TID / 16 + 16 i and columns TID % 16 + 16 j.
-DEV void multiply_tile(Operands in, int input_row, LOCAL Weights* weights, LOCAL Inputs* inputs,
-                       float sums[4][4]) {
-  const int column = least(BID_X * TILE + TID / STEP, in.n - 1);
-  GLOBAL const u8* weight_row = in.matrix + (u64)column * in.row_bytes;
+DEV void multiply_tile(Operands in, GLOBAL const u8* matrix, int n, int input_row,
+                       LOCAL Weights* weights, LOCAL Inputs* inputs, float sums[4][4]) {
+  const int column = least(BID_X * TILE + TID / STEP, n - 1);
+  GLOBAL const u8* weight_row = matrix + (u64)column * in.row_bytes;
   UNROLL for (int i = 0; i < 16; i++) sums[i / 4][i % 4] = 0.0f;
 
   for (int first = 0; first < in.groups; first += STEP) {
     const int group = least(first + TID % STEP, in.groups - 1);
-    const Weights w = UNPACK(TYPE, weight_row, group);
-    const Inputs x = load_inputs(in.values, in.scales, (u64)input_row * in.groups + group);
+    const Weights w = unpack(weight_row, group, in.codebook);
+    const Inputs x = load_inputs(in, (u64)input_row * in.groups + group);
     SYNC();
     weights[TID % STEP * TILE + TID / STEP] = w;
     inputs[TID % STEP * TILE + TID / STEP] = x;
@@ -45,13 +38,14 @@ DEV void store_sums(GLOBAL float* out_row, int n, float scale, const float* sums
   }
 }
 
-KERNEL(matmul, THREADS, GLOBAL const u8* values, GLOBAL const float* scales, int rows, int groups,
-       int row_bytes, float scale, GLOBAL const u8* matrix, GLOBAL float* out, int n) {
+KERNEL(matmul, THREADS, GLOBAL const u8* values, GLOBAL const float* scales,
+       GLOBAL const u8* codebook, int groups, int row_bytes, int rows, float scale,
+       GLOBAL const u8* matrix, GLOBAL float* out, int n) {
   SHARED(Weights, weights, THREADS);
   SHARED(Inputs, inputs, THREADS);
-  const Operands in = {values, scales, matrix, groups, row_bytes, n};
+  const Operands in = {values, scales, codebook, groups, row_bytes};
   float sums[4][4];
-  multiply_tile(in, least(BID_Y * TILE + TID / STEP, rows - 1), weights, inputs, sums);
+  multiply_tile(in, matrix, n, least(BID_Y * TILE + TID / STEP, rows - 1), weights, inputs, sums);
   UNROLL for (int i = 0; i < 4; i++) {
     const int row = BID_Y * TILE + TID / 16 + 16 * i;
     if (row < rows) store_sums(out + (u64)row * n, n, scale, sums[i]);
@@ -61,19 +55,20 @@ KERNEL(matmul, THREADS, GLOBAL const u8* values, GLOBAL const float* scales, int
 // One matrix of expert BID_Y, for the pairs that chose it (see group_pairs). The input has a row
 // for every `pairs_per_input` pairs, and the output one for each.
 KERNEL(expert_matmul, THREADS, GLOBAL const u8* values, GLOBAL const float* scales,
-       GLOBAL const int* members, GLOBAL const int* counts, int rows, int pairs_per_input,
-       int groups, int row_bytes, GLOBAL const u64* table, int part, GLOBAL float* out, int n) {
+       GLOBAL const u8* codebook, int groups, int row_bytes, GLOBAL const int* members,
+       GLOBAL const int* counts, int rows, GLOBAL const u64* table, int part, int pairs_per_input,
+       GLOBAL float* out, int n) {
   SHARED(Weights, weights, THREADS);
   SHARED(Inputs, inputs, THREADS);
   GLOBAL const u8* matrix = (GLOBAL const u8*)table[3 * BID_Y + part];
   GLOBAL const int* pairs = members + (u64)BID_Y * rows;
   const int count = matrix ? counts[BID_Y] : 0;
-  const Operands in = {values, scales, matrix, groups, row_bytes, n};
+  const Operands in = {values, scales, codebook, groups, row_bytes};
 
   for (int first = 0; first < count; first += TILE) {
     float sums[4][4];
     const int staged = pairs[least(first + TID / STEP, count - 1)];
-    multiply_tile(in, staged / pairs_per_input, weights, inputs, sums);
+    multiply_tile(in, matrix, n, staged / pairs_per_input, weights, inputs, sums);
     UNROLL for (int i = 0; i < 4; i++) {
       const int member = first + TID / 16 + 16 * i;
       if (member < count) store_sums(out + (u64)pairs[member] * n, n, 1.0f, sums[i]);

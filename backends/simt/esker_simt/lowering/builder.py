@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from esker.tensor import (
     WINDOW_ROWS,
     WORKSPACE,
+    BlockType,
     Extent,
     Program,
     Table,
@@ -34,6 +35,8 @@ class Target:
     overrides: Mapping[str, Override]
     spin_rounds: int = 0
     """How long a kernel waits for the host. 0 if it cannot."""
+    codebook: Callable[[BlockType], Address] = lambda _: NULL
+    """Where a type's codebook is on the device. NULL if it has none."""
 
 
 def blocks_for(count: int, per_block: int) -> int:
@@ -120,5 +123,5 @@ def _quantized_inputs(program: Program) -> Iterator[Tensor]:
     for op in program.ops:
         if isinstance(op, ops.MatMul) and any(weight.type.quantized for weight in op.weights):
             yield op.x
-        if isinstance(op, ops.ExpertRows) and op.bank.gate.type.quantized:
+        if isinstance(op, ops.ExpertRows) and any(t.quantized for t in op.bank.types[:2]):
             yield op.x

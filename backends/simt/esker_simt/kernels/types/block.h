@@ -1,20 +1,40 @@
-// What a quantised type's decoder gives: `NAME_unpack(row, group)` is weights 32 * group onwards.
+// What a quantised type's decoder gives: `unpack(row, group, codebook)` is weights 32 * group
+// onwards. Before including this, a decoder defines those of the three constants that differ.
 #pragma once
 #include "common.h"
 
-// Weight i is scale[i / 16] * (signed byte i of q) - offset.
+#ifndef SCALES
+#define SCALES 1  // in a group; 2 gives each 16 weights their own
+#endif
+#ifndef CENTRE
+#define CENTRE 0  // the code that stands for zero
+#endif
+#ifndef HAS_OFFSETS
+#define HAS_OFFSETS 0  // one for each scale
+#endif
+
+// A weight is its scale * (its signed byte of q - CENTRE) - its offset.
 typedef struct ALIGNED(16) {
   u32 q[8];
-  float scale[2];
-  float offset;
+  float scale[SCALES], offset[SCALES];
 } Block;
 
-#define NIBBLES 0x0f0f0f0fu
+#define EACH_BYTE(value) (0x01010101u * (value))
+#define NIBBLES EACH_BYTE(15)
 
-DEV float read_half(GLOBAL const u8* p) { return from_half(READ((GLOBAL const u16*)p)); }
+DEV u32 read_u16(GLOBAL const u8* p) { return READ((GLOBAL const u16*)p); }
+DEV u32 read_u32(GLOBAL const u8* p) { return READ((GLOBAL const u32*)p); }
+DEV float read_half(GLOBAL const u8* p) { return from_half(read_u16(p)); }
 
-// Eight words from a 16-byte boundary.
-DEV void read_aligned(GLOBAL const u8* p, u32* words) {
+// From an 8-byte boundary.
+DEV void read_two_words(GLOBAL const u8* p, u32* words) {
+  const u64 both = READ((GLOBAL const u64*)p);
+  words[0] = (u32)both;
+  words[1] = (u32)(both >> 32);
+}
+
+// From a 16-byte boundary.
+DEV void read_eight_words(GLOBAL const u8* p, u32* words) {
   const Words low = read_words(p), high = read_words(p + 16);
   UNROLL for (int i = 0; i < 4; i++) {
     words[i] = low.v[i];
@@ -22,14 +42,28 @@ DEV void read_aligned(GLOBAL const u8* p, u32* words) {
   }
 }
 
-// From a 2-byte boundary, by whole words: half as many loads as reading it in halves.
-DEV void read_unaligned(GLOBAL const u8* p, u32* words, int count) {
-  const int skew = (int)((u64)p & 2);
+// Reads 4 * count + 2 bytes from a 2-byte boundary, which always lie in count + 1 aligned words, as
+// do 4 * count + 1 bytes from anywhere. `words` start `skip` bits in. Returns the first bits.
+DEV u32 read_bits(GLOBAL const u8* p, int skip, u32* words, int count) {
+  const int skew = (int)((u64)p & 3);
   GLOBAL const u32* base = (GLOBAL const u32*)(p - skew);
-  u32 low = READ(base);
+  const u32 first = READ(base);
+  u32 low = first;
   UNROLL for (int i = 0; i < count; i++) {
-    const u32 high = i + 1 < count || skew ? READ(base + i + 1) : 0;
-    words[i] = (u32)(((u64)high << 32 | low) >> 8 * skew);
+    const u32 high = READ(base + i + 1);
+    words[i] = (u32)(((u64)high << 32 | low) >> (8 * skew + skip));
     low = high;
+  }
+  return first >> 8 * skew;
+}
+
+// The lowest four bits, each as the lowest of a byte.
+DEV u32 spread_bits(u32 bits) { return (bits & 15) * 0x00204081u & EACH_BYTE(1); }
+
+// Sixteen bytes hold the first 16 codes in their low nibbles, and the rest in their high ones.
+DEV void split_nibbles(const u32* packed, u32* q) {
+  UNROLL for (int i = 0; i < 4; i++) {
+    q[i] = packed[i] & NIBBLES;
+    q[4 + i] = packed[i] >> 4 & NIBBLES;
   }
 }

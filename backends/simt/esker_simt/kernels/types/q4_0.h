@@ -1,17 +1,12 @@
-// 32 weights in 18 bytes: a scale, then 16 bytes whose low nibbles come first. Codes centre on 8.
+// 32 weights in 18 bytes: a scale, then nibbles.
 #pragma once
+#define CENTRE 8
 #include "types/block.h"
 
-DEV Block q4_0_unpack(GLOBAL const u8* row, int group) {
-  GLOBAL const u8* block = row + 18 * group;
-  u32 packed[4];
-  read_unaligned(block + 2, packed, 4);
+DEV Block unpack(GLOBAL const u8* row, int group, GLOBAL const u8* codebook) {
   Block w;
-  UNROLL for (int i = 0; i < 4; i++) {
-    w.q[i] = packed[i] & NIBBLES;
-    w.q[4 + i] = packed[i] >> 4 & NIBBLES;
-  }
-  w.scale[0] = w.scale[1] = read_half(block);
-  w.offset = 8.0f * w.scale[0];
+  u32 packed[4];
+  w.scale[0] = from_half(read_bits(row + 18 * group, 16, packed, 4));
+  split_nibbles(packed, w.q);
   return w;
 }

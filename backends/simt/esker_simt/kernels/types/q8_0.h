@@ -2,11 +2,8 @@
 #pragma once
 #include "types/block.h"
 
-DEV Block q8_0_unpack(GLOBAL const u8* row, int group) {
-  GLOBAL const u8* block = row + 34 * group;
+DEV Block unpack(GLOBAL const u8* row, int group, GLOBAL const u8* codebook) {
   Block w;
-  read_unaligned(block + 2, w.q, 8);
-  w.scale[0] = w.scale[1] = read_half(block);
-  w.offset = 0.0f;
+  w.scale[0] = from_half(read_bits(row + 34 * group, 16, w.q, 8));
   return w;
 }

@@ -1,0 +1,7 @@
+// Four bytes a weight.
+#pragma once
+#include "types/floats.h"
+
+DEV Octet unpack(GLOBAL const u8* row, int group, GLOBAL const u8* codebook) {
+  return read_floats(row + 32 * group);
+}

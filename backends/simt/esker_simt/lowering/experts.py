@@ -1,0 +1,74 @@
+"""The routed experts, whose three matrices may each have their own weight type."""
+
+from collections.abc import Callable, Iterator
+
+from esker.tensor import ops
+
+from ..launch import NULL, Source
+from .builder import Argument, Builder, Codes, blocks_for
+from .registry import lists, lowers
+from .weight_types import TYPES, prompt_tiling, readable, row_of, source_for
+
+_GATE, _UP, _DOWN = range(3)
+# As in expert_window.c.
+_FUSED_WIDTH = 32
+_MATVEC_THREADS, _MATVEC_COLUMNS = 128, 64
+
+_Multiply = Callable[[int, Codes, int, Argument], None]
+"""Takes the part, its input, the pairs that share a row of that, and its output."""
+
+
+@lists
+def _sources(lanes: int) -> Iterator[Source]:
+    return (source_for("expert_window.c", each) for each in TYPES)
+
+
+def _fits(op: ops.ExpertRows) -> bool:
+    return all(map(readable, op.bank.parts)) and op.bank.width % _FUSED_WIDTH == 0
+
+
+@lowers(ops.ExpertRows, _fits)
+def _expert_rows(op: ops.ExpertRows, b: Builder) -> None:
+    bank, rows, is_prompt = op.bank, b.rows(op.x), b.is_prompt(op.x)
+    multiply = (_prompt_multiplier if is_prompt else _window_multiplier)(op, b)
+    values = rows * bank.top_k * bank.width
+    hidden, codes = b.take(4 * values), b.take_codes(values)
+
+    if is_prompt or bank.gate.type != bank.up.type:
+        raised = b.take(4 * values)
+        for part, out in (_GATE, hidden), (_UP, raised):
+            multiply(part, b.activations(op.x, bank.parts[part].type.quantized), bank.top_k, out)
+        b.launch(Source("rows.c"), "swiglu", rows, hidden, raised, *codes, bank.top_k * bank.width)
+    else:
+        x = *b.activations(op.x, bank.gate.type.quantized), *row_of(bank.gate, b)
+        arguments = *x, op.ids, bank.table, bank.top_k, hidden, bank.width, *codes
+        blocks = bank.width // _FUSED_WIDTH, rows * bank.top_k
+        source = source_for("expert_window.c", bank.gate.type)
+        b.launch(source, "expert_gate_up", blocks, *arguments)
+    multiply(_DOWN, codes if bank.down.type.quantized else (hidden, NULL), 1, op.out)
+
+
+def _window_multiplier(op: ops.ExpertRows, b: Builder) -> _Multiply:
+    def multiply(part: int, x: Codes, pairs_per_input: int, out: Argument) -> None:
+        weight = op.bank.parts[part]
+        n, source = weight.shape[1], source_for("expert_window.c", weight.type)
+        arguments = *x, *row_of(weight, b), op.ids, op.bank.table, part, pairs_per_input, out, n
+        blocks = blocks_for(n, _MATVEC_COLUMNS), b.rows(op.x) * op.bank.top_k
+        b.launch(source, "expert_matvec", blocks, *arguments, threads=_MATVEC_THREADS)
+
+    return multiply
+
+
+def _prompt_multiplier(op: ops.ExpertRows, b: Builder) -> _Multiply:
+    bank, rows = op.bank, b.rows(op.x)
+    members = b.take(4 * bank.count * rows), b.take(4 * bank.count)
+    b.launch(Source("route.c"), "group_pairs", bank.count, op.ids, rows, bank.top_k, *members)
+
+    def multiply(part: int, x: Codes, pairs_per_input: int, out: Argument) -> None:
+        weight = bank.parts[part]
+        n, tiling = weight.shape[1], prompt_tiling(weight.type, b)
+        arguments = *x, *row_of(weight, b), *members, rows, bank.table, part, pairs_per_input
+        blocks = blocks_for(n, tiling.tile), bank.count
+        b.launch(tiling.source, "expert_matmul", blocks, *arguments, out, n, threads=tiling.threads)
+
+    return multiply
