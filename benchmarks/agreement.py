@@ -6,7 +6,6 @@ model nearly every position meets such a tie. So it is also measured with the ro
 """
 
 import argparse
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -39,14 +38,17 @@ def with_fixed_routes(model: nn.Model, positions: int) -> nn.Model:
     """Each router gives way to a seeded table of logits by position."""
     rng = np.random.default_rng(0)
 
-    def router(experts: int) -> Callable[[nn.Rows], nn.Rows]:
-        table = Weight.from_floats("routes", rng.standard_normal((positions, experts)))
-        return lambda x: x.trace.emit(
-            ops.Embed(x.trace.input("positions"), table, 1.0, Tensor(experts))
-        )[0]
-
     def fixed(block: Any) -> Any:
-        mixture = replace(block.experts, router=router(block.experts.experts.count))
+        experts = block.experts.experts.count
+        table = Weight.from_floats("routes", rng.standard_normal((positions, experts)))
+
+        def mixture(x: nn.Rows) -> Any:
+            result, traced = block.experts(x), x.trace.ops
+            at, route = [(i, op) for i, op in enumerate(traced) if isinstance(op, ops.Route)][-1]
+            lookup = ops.Embed(x.trace.input("positions"), table, 1.0, Tensor(experts))
+            traced[at : at + 1] = [lookup, replace(route, logits=lookup.out)]
+            return result
+
         return replace(block, experts=mixture)
 
     return replace(model, blocks=[fixed(block) for block in model.blocks])
@@ -60,7 +62,7 @@ def run(stage: Stage, tokens: list[int], prompt: int) -> tuple[Logits, str]:
     """The logits of the prompt and of single steps, and where the steps' experts ran."""
 
     def logits(start: int, end: int) -> NDArray[np.float32]:
-        span = Span(0, start, tokens[start:end], (Draw(),) * (end - start))
+        span = Span.of(0, tokens, start, end, (Draw(),) * (end - start))
         result = pipeline.step(Batch((span,), keep_logits=True))
         assert result.logits is not None
         return result.logits

@@ -16,6 +16,7 @@ from .card import Card
 from .children import BenchmarkError
 from .engines import Esker, Job, Peer, Run
 from .limits import Bandwidths, measure_ram_bandwidth
+from .synth import token_file
 from .workloads import REAL_TEXT, WORKLOADS, ModelFile, PeerSetting, Steps, Workload
 
 
@@ -75,7 +76,7 @@ def measure(workload: Workload, file: ModelFile, args: argparse.Namespace) -> di
     card = Card() if workload.on_card else None
     model = files.provide(file, args.models)
     with tempfile.TemporaryDirectory() as scratch:
-        tokens = files.token_stream(model) if file.synth else Path(scratch, "text.tokens")
+        tokens = token_file(model) if file.synth else Path(scratch, "text.tokens")
         job = Job(workload, model, tokens, card, args.deadline)
         with closing(Peer(job, args.peer_python)) as peer:
             if not file.synth:

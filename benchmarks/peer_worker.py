@@ -69,12 +69,17 @@ class Worker:
     def release(self) -> dict[str, Any]:
         return {"hit_rate": self._llama.close()}
 
-    def score(self, tokens: str, logits: str, chunk: int, threads: int) -> dict[str, Any]:
+    def score(
+        self, tokens: str, logits: str, chunk: int, threads: int, last: int | None = None
+    ) -> dict[str, Any]:
         ids = np.fromfile(tokens, "<i4")
+        unscored = len(ids) - (last or len(ids))
         self._llama.open(PeerSetting(), context=len(ids), threads=threads, outputs=chunk)
+        if unscored:
+            self._llama.feed(ids[:unscored])
         rows = [
             self._llama.feed(ids[first : first + chunk], every_row=True).copy()
-            for first in range(0, len(ids), chunk)
+            for first in range(unscored, len(ids), chunk)
         ]
         np.save(logits, np.concatenate(rows))
         return {}

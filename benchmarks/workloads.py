@@ -12,7 +12,7 @@ REAL_TEXT = Path(__file__).with_name("text.txt")
 @dataclass(frozen=True)
 class ModelFile:
     name: str
-    synth: tuple[str, ...] = ()  # synth.py's architecture and options, for random weights
+    synth: tuple[str, ...] = ()  # synth.py's build and options, for random weights
     source: str = ""  # or what `esker pull` fetches, for real ones
 
 
@@ -75,6 +75,26 @@ class Workload:
         return self.backend != "cpu"
 
 
+def _on_card(file: ModelFile, vram: int | None) -> Workload:
+    # Large chunks read prompts fastest; small ones leave the most room for the cache.
+    chunks = tuple(PeerSetting(chunk=chunk) for chunk in (8192, 2048, 512))
+    shares = tuple(PeerSetting(chunk=512, cpu_share=share) for share in (0.4, 0.6, 0.8))
+    return Workload(
+        files=(file,),
+        steps=Steps(prompt=8192, warm=256, decode=768),
+        threads=8,
+        context=32768,
+        backend="cuda",
+        vram=vram,
+        peer_settings=chunks + shares if vram else chunks,
+        sweep=Steps(prompt=8192, warm=32, decode=96),
+    )
+
+
+def _flash(build: str) -> ModelFile:
+    return ModelFile(f"qwen4exp-{build}.gguf", synth=(f"qwen4exp:{build}", "--ple-rows", "4000000"))
+
+
 WORKLOADS = {
     "granite-cpu": Workload(
         files=(
@@ -86,20 +106,16 @@ WORKLOADS = {
         context=1024,
         peer_settings=(PeerSetting(flash=True), PeerSetting(flash=False)),
     ),
-    "qwen3-8": Workload(
-        files=(ModelFile("qwen3moe.gguf", synth=("qwen3moe",)),),
-        steps=Steps(prompt=8192, warm=256, decode=768),
-        threads=8,
-        context=32768,
-        backend="cuda",
-        vram=8 * GIB,
-        # Large chunks read prompts fastest; small ones leave the most room for the cache.
-        peer_settings=(
-            PeerSetting(chunk=8192),
-            PeerSetting(chunk=2048),
-            PeerSetting(chunk=512),
-            *(PeerSetting(chunk=512, cpu_share=share) for share in (0.4, 0.6, 0.8)),
-        ),
-        sweep=Steps(prompt=8192, warm=32, decode=96),
+    "flash-cpu": Workload(
+        files=(ModelFile("qwen4exp-8.gguf", synth=("qwen4exp", "--layers", "8", "--ple-hole")),),
+        steps=Steps(prompt=512, warm=16, decode=64),
+        threads=2,
+        context=1024,
+        peer_settings=(PeerSetting(flash=True), PeerSetting(flash=False)),
     ),
+    "flash-12": _on_card(_flash("Q2_0"), 12 * GIB),
+    "flash-iq3-12": _on_card(_flash("IQ3_XXS"), 12 * GIB),
+    "flash-resident": _on_card(_flash("Q2_0"), None),
+    "qwen36-8": _on_card(ModelFile("qwen35moe.gguf", synth=("qwen35moe",)), 8 * GIB),
+    "qwen3-8": _on_card(ModelFile("qwen3moe.gguf", synth=("qwen3moe",)), 8 * GIB),
 }

@@ -4,7 +4,7 @@ import sys
 import pytest
 from filelock import FileLock
 
-from esker.formats import DEFAULT_MODEL, read_gguf, resolve_model, resolver, write_gguf
+from esker.formats import DEFAULT_MODEL, disk, read_gguf, resolve_model, write_gguf
 from esker.formats.published import PublishedBuilds
 from tests.formats.samples import IMPORTERS, one_line_error, qwen_tensors, save_checkpoint
 
@@ -90,7 +90,7 @@ def test_waiting_for_another_process_is_bounded_and_its_litter_is_cleared(tmp_pa
     folder = save_checkpoint(tmp_path / "tiny")
     home = resolve(f"{folder}:F32").parent
     (home / ".partial-killed").mkdir()
-    monkeypatch.setattr(resolver, "_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(disk, "_WAIT_SECONDS", 0.05)
     with FileLock(home / ".lock"), one_line_error("Another process"):
         resolve(f"{folder}:F16")
     assert (home / ".partial-killed").exists()

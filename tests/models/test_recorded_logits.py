@@ -5,6 +5,7 @@ from functools import cache
 import pytest
 
 import esker
+from esker.api.loading import open_runtime
 from esker.formats import convert
 from esker.hooks import checkpoint_importers
 from tests.models import variants
@@ -68,3 +69,19 @@ def test_the_yarn_option_does_what_a_checkpoints_own_yarn_does(converted):
 def test_every_branch_matters(converted, architecture, fault):
     with esker.load(variants.rewritten(converted(architecture), fault), backend="cpu") as engine:
         assert max(errors(architecture, engine).values()) > 100 * BOUND
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["opencl", "sycl"])
+@pytest.mark.parametrize("architecture", ["qwen3moe", "qwen35moe", "qwen4exp"])
+def test_the_gpu_kernels_match_with_few_experts_resident(converted, architecture, backend):
+    files = [converted(architecture)]
+    files += [variants.rewritten(files[0], variants.fused)] if architecture == "qwen4exp" else []
+    for file in files:
+        runtime = open_runtime(file, backend=backend, expert_cache="40%", context=256)
+        with esker.Engine(runtime) as engine:
+            assert (engine.backend, runtime.plan.fallback) == (backend, None)
+            for chunk in (None, 1, 7, 37):
+                assert_matches(architecture, engine, chunk)
+            routings = runtime.pipeline.counts()
+        assert min(routings.hit, routings.copied + routings.cpu) > 0

@@ -2,6 +2,8 @@
 
 import itertools
 import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from typing import Any
 
@@ -11,12 +13,40 @@ from numpy.typing import NDArray
 from ..engine.sampling import Sampling
 from ..engine.scheduler import Job
 from ..errors import EskerError
+from ..formats import progress_bars, synthetic
+from ..host.settings import read_settings
 from ..host.system import peak_memory
 from ..state.sequences import pages_for
 from ..tensor import PAGE_TOKENS
+from .devices import chosen_device, find_device
 from .runtime import Runtime
 
 _WARM_UP_TOKENS = 64
+_LONGEST_RUN = 1 << 24
+
+
+@contextmanager
+def synthetic_model(
+    name: str, keep: bool, tokens: int, options: Mapping[str, Any]
+) -> Iterator[tuple[str, str, list[int]]]:
+    """A build's full name, the path of its file, and that many tokens to feed it."""
+    build = synthetic.find_build(name)
+    settings = read_settings(**options)  # a mistake should not cost tens of gigabytes of writing
+    if (choice := chosen_device(settings)).backend != "auto":
+        find_device(choice)
+    _check_fit(tokens, settings.context or _LONGEST_RUN)
+    with ExitStack() as stack:
+        with progress_bars() as progress:
+            path = stack.enter_context(synthetic.temporary_file(build, keep, progress))
+        yield str(build), str(path), synthetic.token_stream(build.vocabulary, tokens).tolist()
+
+
+def _check_fit(tokens: int, context: int) -> None:
+    if tokens > context:
+        raise EskerError(
+            f"The run needs {tokens} tokens, but the context holds {context}."
+            " Lower --prompt or --decode, or raise --context."
+        )
 
 
 def bench(
@@ -24,11 +54,7 @@ def bench(
 ) -> dict[str, Any]:
     """Each step samples and returns to the host, and is then fed the next of `tokens`."""
     total = prompt + warm + decode
-    if total > runtime.plan.context:
-        raise EskerError(
-            f"The run needs {total} tokens, but the context holds {runtime.plan.context}."
-            " Lower --prompt or --decode, or raise --context."
-        )
+    _check_fit(total, runtime.plan.context)
     if tokens is None:
         tokens = np.random.default_rng(0).integers(runtime.model.vocabulary, size=total).tolist()
     if len(tokens) < total:

@@ -1,6 +1,5 @@
 """Turns a safetensors checkpoint into a GGUF file."""
 
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from ..errors import EskerError, ModelFileError
 from ..tensor import BlockType
 from .checkpoint import Checkpoint, CheckpointImporter, read_config
 from .checkpoint_tokenizer import tokenizer_metadata
+from .disk import require_free_disk
 from .gguf_writer import StreamedWeight, write_gguf
 from .model_file import ModelFile, quoted
 from .progress import Progress, silent
@@ -100,13 +100,3 @@ def find_importer(config: ModelFile, importers: Sequence[CheckpointImporter]) ->
         f"esker cannot convert models of the type {quoted(model_type)}. Use one of"
         f" {known}, or install a plugin for this one."
     )
-
-
-def require_free_disk(path: Path, nbytes: int) -> None:
-    existing = next(each for each in path.absolute().parents if each.exists())
-    free = shutil.disk_usage(existing).free
-    if free < nbytes:
-        raise EskerError(
-            f"{path} needs {nbytes / 1e9:.2f} GB, but its disk has {free / 1e9:.2f} GB free."
-            " Make room, or choose a smaller quantisation."
-        )

@@ -25,7 +25,8 @@ class StreamedWeight:
     name: str
     type: BlockType
     shape: tuple[int, ...]
-    chunks: Iterable[NDArray[np.uint8]]
+    chunks: Iterable[NDArray[np.uint8]] | None
+    """None leaves a hole in the file, which reads as zeros."""
 
     @property
     def nbytes(self) -> int:
@@ -47,6 +48,9 @@ def write_gguf(
         for weight in listed:
             file.write(bytes(-file.tell() % alignment))
             chunks = [weight.data] if isinstance(weight, Weight) else weight.chunks
+            if chunks is None:
+                file.truncate(file.seek(weight.nbytes, os.SEEK_CUR))
+                continue
             written = sum(file.write(np.ascontiguousarray(chunk).data) for chunk in chunks)
             if written != weight.type.nbytes(math.prod(weight.shape)):
                 raise ValueError(f"{weight.name}: {written} bytes do not fill {weight.shape}")

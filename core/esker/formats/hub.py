@@ -23,7 +23,8 @@ from huggingface_hub.utils.tqdm import tqdm
 from ..errors import EskerError
 from .checkpoint import SHARD_INDEX, SINGLE_SHARD, CheckpointImporter, read_config, shard_names
 from .checkpoint_tokenizer import TOKENIZER_FILES
-from .converter import convert, find_importer, require_free_disk
+from .converter import convert, find_importer
+from .disk import require_free_disk
 from .download import TIMEOUT_SECONDS, Download, RemoteFile
 from .gguf_reader import read_gguf
 from .model_file import quoted

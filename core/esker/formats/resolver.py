@@ -3,9 +3,7 @@
 import hashlib
 import os
 import re
-import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import EskerError
@@ -13,6 +11,7 @@ from ..host import storage_root
 from ..host.storage import read_versioned, write_versioned
 from .checkpoint import SHARD_INDEX, SINGLE_SHARD, CheckpointImporter, read_config
 from .converter import convert, find_importer
+from .disk import alone_in
 from .gguf_reader import is_later_part
 from .part_names import part_names, usual_name
 from .progress import Progress, silent
@@ -23,7 +22,6 @@ DEFAULT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.gguf)(?<!\.safetensors)", re.ASCII)
 _RECORD_VERSION = 1
-_WAIT_SECONDS = 3600
 
 
 def resolve_model(
@@ -92,7 +90,7 @@ def _from_folder(
     model = home / f"{recipe}-{_digest(state)}.gguf"
     if not model.is_file():
         find_importer(read_config(folder / "config.json"), importers)
-        with _alone_in(home, progress):
+        with alone_in(home, progress):
             if not model.is_file():
                 convert(folder, model, recipe, importers, progress)
             for outdated in set(home.glob(f"{recipe}-*.gguf")) - {model}:
@@ -124,7 +122,7 @@ def _from_hub(
     from .hub import find_build
 
     fetch = find_build(repository, quant, importers)
-    with _alone_in(home, progress):
+    with alone_in(home, progress):
         model = kept() or fetch(home, progress)
         name = model.relative_to(home).as_posix()
         names = {key: name}
@@ -132,28 +130,3 @@ def _from_hub(
             names[DEFAULT_RECIPE] = name
         write_versioned(record, _RECORD_VERSION, {"builds": builds() | names})
     return model
-
-
-@contextmanager
-def _alone_in(home: Path, progress: Progress) -> Iterator[None]:
-    """Keeps other processes from doing the same work, and clears up after one that was killed."""
-    from filelock import FileLock, Timeout
-
-    home.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(home / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        progress("Waiting for another esker that is preparing this model", 0, 0)
-        try:
-            lock.acquire(timeout=_WAIT_SECONDS)
-        except Timeout:
-            raise EskerError(
-                f"Another process is still preparing {home}. Let it finish or stop it, and retry."
-            ) from None
-    try:
-        for abandoned in home.glob(".partial-*"):
-            shutil.rmtree(abandoned)
-        yield
-    finally:
-        lock.release()

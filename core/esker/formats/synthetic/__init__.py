@@ -1,0 +1,15 @@
+"""Files with a published model's shapes and types, and random weights, for measuring speed."""
+
+from .builds import Build, Cuts, find_build, known_builds
+from .values import token_stream
+from .writer import temporary_file, write_synthetic
+
+__all__ = [
+    "Build",
+    "Cuts",
+    "find_build",
+    "known_builds",
+    "temporary_file",
+    "token_stream",
+    "write_synthetic",
+]
