@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..device import Event, Queue
 from ..device.session import Session
@@ -23,7 +24,8 @@ class _Wave:
     bank: ExpertBank
     index: int
     """Within its layer. The first also has the experts of the cache."""
-    experts: list[int]
+    experts: NDArray[np.intp]
+    address: int
 
 
 class StreamedPass:
@@ -97,11 +99,9 @@ class StreamedPass:
                 staging = self._staging + len(waves) % 2 * self._staging_bytes
                 records = staging + bank.record_bytes * np.arange(len(experts))
                 self._tables[index, experts] = records[:, None] + bank.offsets
-                waves.append(_Wave(bank, index, experts.tolist()))
+                waves.append(_Wave(bank, index, experts, staging))
         return waves
 
     def _stream(self, wave: _Wave) -> Event:
-        addresses = self._tables[wave.index, wave.experts, 0].tolist()
-        for expert, address in zip(wave.experts, addresses, strict=True):
-            self._cache.store.upload(expert, address, Queue.COPY)
+        self._cache.store.upload_packed(wave.experts, wave.address, Queue.COPY)
         return self._session.device.record(Queue.COPY)

@@ -81,17 +81,23 @@ class ExpertCache:
         """
         scores = self.policy.scores
         owners = self.owners.copy()
-        worth = np.where(owners == EMPTY, -1, scores[owners])
+        worth = np.where(owners == EMPTY, -1, scores.take(owners))
         self._ranked = [pool.slots[np.argsort(worth[pool.slots])] for pool in self._pools]
         self._ordered = []
         budget = -((pulled - self.copies_per_step) // len(self._pools))
         if budget <= 0:
             return
-        wanted = ~self.resident & (self.store.records != 0)
-        for pool, ranked in zip(self._pools, self._ranked, strict=True):
-            experts, slots = self._pair(pool.experts[wanted[pool.experts]], ranked, budget)
-            pays = scores[experts] > _MARGIN * (worth[slots] + 1)
-            self._ordered.append(_Copies(experts[pays], slots[pays]))
+        victims = [ranked[self._available[ranked]][:budget] for ranked in self._ranked]
+        bars = [_MARGIN * (worth[slots] + 1) for slots in victims]
+        # Few experts clear even the lowest bar, and only those are looked at again.
+        wanted = np.flatnonzero(scores > min((bar[0] for bar in bars if len(bar)), default=np.inf))
+        wanted = wanted[(self.table[wanted, 0] == 0) & (self.store.records[wanted] != 0)]
+        sizes = self.store.record_bytes[wanted]
+        for size, slots, bar in zip(self.pool_sizes, victims, bars, strict=True):
+            if len(experts := wanted[sizes == size]):
+                experts, slots = self._pair(experts, slots, budget)
+                pays = scores[experts] > bar[: len(slots)]
+                self._ordered.append(_Copies(experts[pays], slots[pays]))
 
     def fill(self) -> None:
         """Puts the best absent experts in every empty slot, and waits for them."""

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +33,7 @@ class ExpertStore:
         """[expert, 3]: the host addresses of its matrices."""
         self.records = np.zeros(len(self.table), np.uint64)
         """The address of its pinned record, or 0."""
+        self._follows = np.zeros(len(self.table), bool)  # the expert before, in one pinned block
 
     def upload(self, expert: int, address: int, queue: Queue) -> None:
         """Copies the expert to a record on the device."""
@@ -42,6 +44,20 @@ class ExpertStore:
         bank = self.banks[self.bank_of[expert]]
         for part, offset in zip(bank.parts, bank.offsets, strict=True):
             device.upload(address + offset, part.data[expert - bank.first], queue)
+
+    def upload_packed(self, experts: NDArray[np.intp], address: int, queue: Queue) -> None:
+        """Copies experts of one size to consecutive records. Neighbours go in one copy."""
+        if not len(experts):
+            return
+        size = int(self.record_bytes[experts[0]])
+        joined = (np.diff(experts) == 1) & self._follows[experts[1:]]
+        for start, end in pairwise([0, *(1 + np.flatnonzero(~joined)).tolist(), len(experts)]):
+            expert, target = int(experts[start]), address + start * size
+            if end - start == 1:
+                self.upload(expert, target, queue)
+            else:
+                records = view(self.records[expert], np.uint8, (end - start) * size)
+                self._session.device.upload(target, records, queue)
 
     def pin(self, budget: int) -> None:
         """Moves experts into pinned RAM, up to `budget` bytes or as far as the driver allows."""
@@ -66,6 +82,7 @@ class ExpertStore:
                     continue
                 records = np.split(block, starts[first + 1 : last] - starts[first])
                 list(readers.map(self._move, range(first, last), records))
+                self._follows[first + 1 : last] = True
                 first = last
 
     def _move(self, expert: int, record: NDArray[np.uint8]) -> None:
