@@ -4,6 +4,7 @@ uv runs this with py-rattler, so that the user needs no conda.
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -25,3 +26,4 @@ if __name__ == "__main__":
         asyncio.run(install(sys.argv[1], Path(sys.argv[2])))
     except Exception as error:  # rattler's errors have no common base
         sys.exit(f"esker: conda-forge did not give {sys.argv[1]}: {error}")
+    os._exit(0)  # rattler can crash while the interpreter shuts down
