@@ -158,7 +158,8 @@ class SyclDevice(SimtDevice):
         return lambda: library.call("run", self._queue(), table, len(rows))
 
     def plainer_settings(self, program: Program) -> Mapping[str, str]:
-        return {"dot": "portable"} if self._integer_dot else {}
+        plainer = {"dot": "portable"} if self._integer_dot else {}
+        return plainer | ({"graphs": "off"} if self._graphs and not program.is_prompt else {})
 
     def status(self) -> DeviceStatus:
         free = facts_of(self._found.device).free_memory
