@@ -1,12 +1,12 @@
 """Records what transformers makes of some texts and chats, so that the tests need no transformers.
 
-Run it with a Python that has transformers. It also trains the small tokenizer, on these texts.
+Run it with a Python that has transformers. It also trains the small tokenizers, on these texts.
 """
 
 import json
 from pathlib import Path
 
-from transformers import AutoTokenizer, Qwen2Tokenizer
+from transformers import AutoTokenizer, Qwen2Tokenizer, Qwen3_5Tokenizer
 
 RECORDED = Path(__file__).parent / "recorded"
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
@@ -63,16 +63,16 @@ TEMPLATE = """\
 """
 
 
-def small_tokenizer():
-    tokenizer = Qwen2Tokenizer().train_new_from_iterator(TEXTS[:-1], 400, show_progress=False)
+def small_tokenizer(kind, texts, folder):
+    tokenizer = kind().train_new_from_iterator(texts, 400, show_progress=False)
     controls = {"eos_token": "<|im_end|>", "additional_special_tokens": ["<|im_start|>"]}
     tokenizer.add_special_tokens(controls)
     tokenizer.add_tokens(["<think>", "</think>"])
     tokenizer.chat_template = TEMPLATE
-    tokenizer.save_pretrained(RECORDED / "tokenizer")
-    saved = RECORDED / "tokenizer" / "tokenizer.json"
+    tokenizer.save_pretrained(folder)
+    saved = folder / "tokenizer.json"
     saved.write_text(json.dumps(json.loads(saved.read_bytes()), ensure_ascii=False) + "\n", "utf-8")
-    return AutoTokenizer.from_pretrained(RECORDED / "tokenizer")
+    return AutoTokenizer.from_pretrained(folder)
 
 
 def record(name, tokenizer):
@@ -96,5 +96,7 @@ def record(name, tokenizer):
 
 
 if __name__ == "__main__":
-    record("small", small_tokenizer())
+    record("small", small_tokenizer(Qwen2Tokenizer, TEXTS[:-1], RECORDED / "tokenizer"))
+    with_marks = TEXTS[5:6] * 9  # which this one keeps with their letters
+    record("qwen35", small_tokenizer(Qwen3_5Tokenizer, with_marks, RECORDED / "qwen35_tokenizer"))
     record("granite", AutoTokenizer.from_pretrained(GRANITE))

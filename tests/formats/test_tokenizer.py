@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from esker.errors import EskerError
 from esker.formats import ModelFile, Tokenizer, read_gguf
-from tests.formats.samples import VOCABULARY, one_line_error, recorded, tokenizer_file
+from esker.formats.checkpoint_tokenizer import tokenizer_metadata
+from tests.formats.samples import RECORDED, VOCABULARY, one_line_error, recorded, tokenizer_file
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 
@@ -24,6 +25,16 @@ def assert_matches(tokenizer, cases):
 
 def test_ids_are_those_of_transformers(tokenizer):
     assert_matches(tokenizer, recorded("small")["texts"])
+
+
+def test_the_hybrids_keep_marks_with_their_letters_as_transformers_does():
+    metadata = tokenizer_metadata(RECORDED / "qwen35_tokenizer", VOCABULARY)
+    assert metadata["tokenizer.ggml.pre"] == "qwen35"
+    del metadata["tokenizer.ggml.normalizer.nfc"]  # as in the published files
+    cases = recorded("qwen35")["texts"]
+    assert_matches(Tokenizer(ModelFile(RECORDED, metadata, {})), cases)
+    older = Tokenizer(ModelFile(RECORDED, metadata | {"tokenizer.ggml.pre": "qwen2"}, {}))
+    assert any(older.encode(case["text"]) != case["plain"] for case in cases)
 
 
 @pytest.mark.granite

@@ -54,7 +54,7 @@ def check(folder, python):
         worst = squared_errors(logits, np.load(saved)).max()
         right = worst < BOUND if sound else worst > BOUND
         print(
-            f"{folder.name:10} {path.stem:30} {worst:.1e}  {'' if right else 'WRONG'}", flush=True
+            f"{folder.name:14} {path.stem:30} {worst:.1e}  {'' if right else 'WRONG'}", flush=True
         )
         passed &= right
     return passed
@@ -67,7 +67,7 @@ def main():
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as root:
         run([args.torch_python, "-m", "tests.models.save_checkpoints", root], SECONDS)
-        print(f"The worst position's error. Only files `without` something may pass {BOUND}.")
+        print(f"The worst position's error. Only files `without` something may exceed {BOUND}.")
         results = [check(folder, args.peer_python) for folder in sorted(Path(root).iterdir())]
     sys.exit(not all(results))
 
