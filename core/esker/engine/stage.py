@@ -27,7 +27,8 @@ class Stage:
     def __init__(self, plan: StagePlan, device: Device, host: Host | None = None) -> None:
         self.plan = plan
         self._session = Session(device)
-        self._host_half = HostHalf(plan, host.cpu) if host else None
+        has_half = plan.fallback or plan.host_tables
+        self._host_half = HostHalf(plan, host.cpu) if host and has_half else None
         self._experts: ResidentExperts | CachedExperts | None = None
         self._failure: str | None = None
         self._tentative: tuple[Span, ...] = ()
