@@ -86,7 +86,7 @@ def test_the_report_names_the_card_and_nobody_else(planted):
     markdown = planted.path.with_suffix(".md").read_text()
     assert planted.report["device"]["name"] == "Faulty | `card`"
     assert "| `name` | `Faulty \\| 'card'` |" in markdown
-    assert planted.report["machine"]["esker-faulty"] == "1"
+    assert planted.report["machine"]["faulty_backend"] == "1"
     for text in (markdown, planted.path.read_text()):
         assert str(Path.cwd()) not in text and str(planted.path.parent.parent) not in text
 

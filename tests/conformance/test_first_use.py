@@ -18,14 +18,7 @@ from esker.tensor import KV_FORMATS, ops
 from esker_conformance import tiny
 from esker_conformance.any_op import case_for
 from esker_conformance.tiny_flash import flash
-from tests.api.rig import card_backend, plugin, start
-from tests.conformance import faulty_backend
-
-
-@pytest.fixture(autouse=True)
-def _faulty_backend_here():
-    with plugin(esker_backends=lambda: faulty_backend.esker_backends()):
-        yield
+from tests.api.rig import start
 
 
 @pytest.fixture
@@ -116,11 +109,11 @@ def test_a_card_with_nothing_useful_left_is_refused():
 
 
 @pytest.mark.slow
-def test_a_card_that_the_child_cannot_open_is_used_with_a_warning(caplog):
-    with card_backend():
-        runtime, _ = logits("card")
+def test_a_card_that_the_child_cannot_open_is_used_with_a_warning(caplog, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH")
+    runtime, _ = logits()
     [said] = warnings(caplog)
-    assert "go unchecked (No backend is called 'card'" in said and not runtime.plan.fallback
+    assert "go unchecked (No backend is called 'faulty'" in said and not runtime.plan.fallback
     assert not (storage_root() / "verdicts").exists()
 
 

@@ -1,12 +1,20 @@
 """Faults planted in a device that is otherwise right. The suite must name each."""
 
+from collections import deque
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from esker.device import ReferenceDevice
+from esker.device import Queue, ReferenceDevice
+from esker.device.session import Session
 from esker.host import view
+from esker.tensor import EXPERTS, Bindings
+from esker_conformance import test_device as contract
+from esker_conformance import test_large_buffers as large
 from esker_conformance.case import poisoned
 from esker_conformance.test_matrices import matmul_case
 
@@ -63,3 +71,70 @@ def test_an_unsupported_op_does_not_pass():
     device.supports = lambda op: False
     with pytest.raises(pytest.skip.Exception, match="unsupported: MatMul Q4_K"):
         case().check(device)
+
+
+class Lazy(ReferenceDevice):
+    """A queue moves only when an event of it is awaited, so a missing wait always shows."""
+
+    def __init__(self, waits):
+        super().__init__()
+        self.waits, self.queues = waits, {queue: deque() for queue in Queue}
+
+    def upload(self, address, source, queue=Queue.MAIN):
+        self.queues[queue].append(partial(super().upload, address, source))
+
+    def download(self, target, address, queue=Queue.MAIN):
+        self.queues[queue].append(partial(super().download, target, address))
+
+    def record(self, queue=Queue.MAIN):
+        reached = []
+        self.queues[queue].append(lambda: reached.append(True))
+
+        def done():
+            while not reached:
+                self.queues[queue].popleft()()
+            return True
+
+        return SimpleNamespace(done=done)
+
+    def after(self, event, queue=Queue.MAIN):
+        if self.waits:
+            self.queues[queue].append(event.done)
+
+
+@pytest.mark.parametrize("queue", Queue)
+def test_a_queue_that_ignores_an_event_is_caught(queue):
+    def check(device):
+        with closing(Session(device)) as session:
+            rng = np.random.default_rng(0)
+            contract.test_a_queue_waits_for_an_event_of_the_other(session, rng, queue)
+
+    check(Lazy(waits=True))
+    with pytest.raises(AssertionError, match=f"{queue.name} did not wait"):
+        check(Lazy(waits=False))
+
+
+def test_an_offset_of_32_bits_is_caught():
+    class Narrow(ReferenceDevice):
+        def allocate(self, nbytes):
+            self.buffer = super().allocate(nbytes)
+            return self.buffer
+
+        def upload(self, address, source, queue=Queue.MAIN):
+            super().upload(self.buffer.address + (address - self.buffer.address) % 2**32, source)
+
+    device = Narrow()
+    device.info = replace(device.info, free_memory=8 << 30)
+    with pytest.raises(AssertionError, match="went elsewhere"):
+        large.test_copies_past_4_gib(device, np.random.default_rng(0))
+
+
+def test_a_graph_that_remembers_a_table_is_caught():
+    class Remembering(ReferenceDevice):
+        def compile(self, program, bindings):
+            self.table = view(bindings[EXPERTS], np.uint64, 27).copy()
+            frozen = Bindings(bindings.addresses | {EXPERTS.name: self.table.ctypes.data})
+            return super().compile(program, frozen)
+
+    with pytest.raises(AssertionError, match="a replay of ExpertRows Q8_0 read old memory"):
+        contract.test_a_replay_follows_its_tables(Remembering(), np.random.default_rng(0), EXPERTS)

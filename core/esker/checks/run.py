@@ -39,8 +39,9 @@ def run_suite(
         )
     save(report, path)
     saved_at, saved = time.monotonic(), (0, report.running)
+    results = supervisor.run(cases, jobs)
     try:
-        for result in supervisor.run(cases, jobs):
+        for result in results:
             if result:
                 report.cases.append(result)
                 show(result, len(report.cases), len(cases))
@@ -55,6 +56,7 @@ def run_suite(
             _compare(supervisor, cases, old, report)
         report.complete, report.running = True, []
     finally:
+        results.close()
         save(report, path)
 
 

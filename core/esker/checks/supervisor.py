@@ -2,7 +2,7 @@
 
 import queue
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -11,16 +11,19 @@ from .child import Child, Greeting, Planned
 from .results import Outcome, Result
 
 _TICK_SECONDS = 0.5
-_HANGS_IN_A_FAMILY = 2
-"""Each costs a whole deadline, so after this many the rest of the family is not run."""
+_STRIKES = 2
+"""A hang costs a whole deadline, so after this many the rest of its family is not run."""
 
 
 class Supervisor:
-    def __init__(self, module: str, request: Mapping[str, Any], deadline: float) -> None:
-        self._arguments = module, request, deadline
+    def __init__(
+        self, module: str, request: Mapping[str, Any], deadline: float, hurried: bool = False
+    ) -> None:
+        """If `hurried`, one crash or hang is enough to leave out the rest of a family."""
+        self._arguments, self._hurried = (module, request, deadline), hurried
         self._children: set[Child] = set()
         self._idle: deque[Child] = deque()
-        self._hangs: Counter[str] = Counter()
+        self._strikes: Counter[str] = Counter()
         self.running: set[str] = set()
 
     def start(self) -> Greeting:
@@ -29,7 +32,7 @@ class Supervisor:
         self._idle.append(child)
         return greeting
 
-    def run(self, cases: Sequence[Planned], jobs: int = 1) -> Iterator[Result | None]:
+    def run(self, cases: Sequence[Planned], jobs: int = 1) -> Generator[Result | None, None, None]:
         """A result for each case, and None twice a second while there is none."""
         yield from self._run_together([case for case in cases if not case.alone], jobs)
         while len(self._idle) > 1:  # they hold memory on the device
@@ -86,12 +89,14 @@ class Supervisor:
 
     def _run_case(self, case: Planned, child: Child) -> Result:
         family = case.family or case.name
-        if self._hangs[family] >= _HANGS_IN_A_FAMILY:
+        if self._strikes[family] >= _STRIKES:
             return Result(name=case.name).end(Outcome.NOT_RUN, "other cases like it hung")
         self.running.add(case.name)
         result = child.run(case.name)
         self.running.discard(case.name)
-        self._hangs[family] += result.outcome is Outcome.HUNG
+        self._strikes[family] += result.outcome is Outcome.HUNG
+        if self._hurried and result.outcome in (Outcome.CRASHED, Outcome.HUNG):
+            self._strikes[family] = _STRIKES
         return result
 
     def _new_child(self) -> tuple[Child, Greeting]:

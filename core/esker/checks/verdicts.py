@@ -4,7 +4,7 @@ import hashlib
 import logging
 import pickle
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from importlib import metadata
@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 VERDICTS_VERSION = 1
 DEADLINE = 60.0
 """Seconds for one kernel, nearly all of which a slow driver may need to compile it."""
-_MOST_HUNG_OPS = 3
+_MOST_HANGS = 3
+_CHILD = "esker_conformance.first_use_child"
 
 
 @dataclass(frozen=True)
@@ -59,38 +60,38 @@ class Verdicts:
 
     def _run(self, trials: dict[str, Trial]) -> dict[str, str]:
         found: dict[str, str] = {}
-        hung: set[str] = set()
-        unchecked: list[str] = []
+        obstacle, hangs = "", 0
         try:
-            with tempfile.TemporaryDirectory() as folder:
-                path = Path(folder, "trials.pickle")
-                path.write_bytes(pickle.dumps(trials))
-                with closing(self._supervisor(path)) as supervisor:
-                    for result in filter(None, supervisor.run(supervisor.start().cases)):
-                        if result.outcome in (Outcome.UNSUPPORTED, Outcome.NOT_RUN):
-                            unchecked.append(result.reason)
-                        else:
-                            found[result.name] = _fault(result)
-                        hung |= {str(trials[result.name].op)} if _hangs(result) else set()
-                        if len(hung) == _MOST_HUNG_OPS:  # each costs a whole deadline
-                            untried = f"it was not tried, after {len(hung)} other ops hung"
-                            return dict.fromkeys(trials, untried) | found
+            with closing(self._results(trials)) as results:
+                for result in results:
+                    found |= _verdicts_from(result, trials, found)
+                    obstacle = obstacle if result.name in found else result.reason
+                    hangs += result.outcome is Outcome.HUNG
+                    if hangs == _MOST_HANGS:
+                        untried = f"it was not tried, after {hangs} other ops hung"
+                        return dict.fromkeys(trials, untried) | found
         except (UnavailableError, OSError) as error:
-            unchecked.append(str(error))
-        found = {k: "it hangs" for k, trial in trials.items() if str(trial.op) in hung} | found
+            obstacle = str(error)
         if len(found) < len(trials):
             log.warning(
                 "%d kernels of %s go unchecked (%s). `esker conformance` checks them all.",
                 len(trials) - len(found),
                 self._info.label,
-                unchecked[-1].rstrip("."),
+                obstacle.rstrip("."),
             )
         return found
 
-    def _supervisor(self, trials: Path) -> Supervisor:
-        device = {"backend": self._info.backend, "index": self._info.index}
-        request = {**device, "settings": self._settings, "trials": str(trials)}
-        return Supervisor("esker_conformance.first_use_child", request, DEADLINE)
+    def _results(self, trials: dict[str, Trial]) -> Generator[Result, None, None]:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "trials.pickle")
+            path.write_bytes(pickle.dumps(trials))
+            device = {"backend": self._info.backend, "index": self._info.index}
+            request = {**device, "settings": self._settings, "trials": str(path)}
+            with (
+                closing(Supervisor(_CHILD, request, DEADLINE, hurried=True)) as supervisor,
+                closing(supervisor.run(supervisor.start().cases)) as results,
+            ):
+                yield from filter(None, results)
 
     def _stored(self) -> dict[str, str]:
         match read_versioned(self.path, VERDICTS_VERSION):
@@ -105,10 +106,16 @@ class Verdicts:
             log.warning("The check was not saved (%s). Set ESKER_HOME to a writable folder.", error)
 
 
-def _fault(result: Result) -> str:
-    """Empty for a kernel that is right."""
-    return "" if result.outcome is Outcome.PASSED else result.reason or result.outcome
-
-
-def _hangs(result: Result) -> bool:
-    return result.outcome is Outcome.HUNG
+def _verdicts_from(
+    result: Result, trials: Mapping[str, Trial], found: Mapping[str, str]
+) -> dict[str, str]:
+    """Empty text for a kernel that is right. A crash or hang counts for the op's untried forms."""
+    match result.outcome:
+        case Outcome.PASSED:
+            return {result.name: ""}
+        case Outcome.FAILED:
+            return {result.name: result.reason}
+        case Outcome.CRASHED | Outcome.HUNG:
+            name = str(trials[result.name].op)
+            return {k: result.reason for k in trials.keys() - found if str(trials[k].op) == name}
+    return {}
