@@ -11,7 +11,7 @@ from .case import Case
 from .weights import random_gain
 
 some_rows = pytest.mark.parametrize("rows", [1, 7, 35])
-some_widths = pytest.mark.parametrize("width", [36, 1060, 2560])
+some_widths = pytest.mark.parametrize("width", [36, 1060, 7168])
 
 
 def random_case(rng, op, rows, given=None):
@@ -41,7 +41,7 @@ def late_positions(rng, rope, rows):
 
 
 @some_rows
-@pytest.mark.parametrize(("width", "length"), [(36, 36), (2560, 2560), (3 * 96, 96)])
+@pytest.mark.parametrize(("width", "length"), [(36, 36), (3584, 3584), (3 * 96, 96)])
 def test_rms_norm(device, rng, rows, width, length):
     random_case(rng, norm_of(rng, Tensor(width), length), rows).check(device)
 
@@ -114,7 +114,7 @@ def route_case(logits, top_k, positions):
 
 @some_rows
 @pytest.mark.parametrize("ties", [False, True])
-@pytest.mark.parametrize(("experts", "top_k"), [(512, 10), (32, 8), (7, 7), (259, 1)])
+@pytest.mark.parametrize(("experts", "top_k"), [(512, 10), (32, 8), (7, 7), (259, 1), (1000, 40)])
 def test_route(device, rng, rows, ties, experts, top_k):
     logits = 3 * rng.standard_normal((rows, experts)) + 100
     route_case(np.round(logits / 4) if ties else logits, top_k, range(rows)).check(device)

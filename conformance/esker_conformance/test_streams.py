@@ -98,3 +98,37 @@ def test_decode_rows(device, rng, rows, kind, width):
     padded[:, : weight.data.shape[1]] = weight.data
     op = ops.DecodeRows(Tensor(padded.shape[1] // 4, np.int32), weight.type, Tensor(width))
     Case(op, rows, {op.blocks: padded.view(np.int32)}).check(device)
+
+
+@pytest.mark.parametrize("width", [36, 2560])
+def test_combine_inject(device, rng, width):
+    combine = ops.Combine(Tensor(11 * width), Tensor(11), Tensor(width))
+    inject = ops.Inject(combine.out, Tensor(width), Tensor(1), 1.0, Tensor(width))
+    random_case(rng, fused.CombineInject((combine, inject), (inject.out,)), 3).check(device)
+
+
+@some_rows
+@pytest.mark.parametrize("kinds", ["BF16 BF16", "Q8_0 F32"])
+def test_project_silu(device, rng, rows, kinds):
+    x, outs = Tensor(1184), (Tensor(132), Tensor(4))
+    pairs = zip(kinds.split(), outs, strict=True)
+    weights = tuple(random_weight(rng, kind, out.width, x.width, gain=8) for kind, out in pairs)
+    parts = ops.MatMul(x, weights, 0.25, outs), ops.Gate(outs[0], outs[0], False, Tensor(132))
+    random_case(rng, fused.ProjectSilu(parts, (outs[1], parts[1].out)), rows).check(device)
+
+
+def project_mix_case(rng, kind, streams, rows):
+    low, gates, out = Tensor(352), Tensor(streams * 96), Tensor(96)
+    product = ops.MatMul(low, (random_weight(rng, kind, gates.width, low.width),), 1.5, (gates,))
+    op = fused.ProjectMix((product, ops.MixStreams(gates.like(), gates, out)), (out,))
+    return random_case(rng, op, rows)
+
+
+@some_rows
+@pytest.mark.parametrize(("kind", "streams"), [("BF16", 4), ("Q8_0", 3)])
+def test_project_mix(device, rng, rows, kind, streams):
+    project_mix_case(rng, kind, streams, rows).check(device)
+
+
+def test_project_mix_rows_are_independent(device, rng):
+    project_mix_case(rng, "BF16", 4, 7).check_rows_are_independent(device)

@@ -1,9 +1,7 @@
 """An NVIDIA card, through CuPy's thin bindings. CuPy's arrays and pools are not used."""
 
-import ctypes
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -13,9 +11,10 @@ from numpy.typing import NDArray
 from esker.device import Buffer, DeviceInfo, DeviceStatus, Event, Queue
 from esker.errors import DeviceError, MemoryBudgetError, UnavailableError
 from esker.host import map_zeros
-from esker_simt import ROW_BUCKETS, Address, Launch, SimtDevice, Source, source_hash
+from esker_simt import ROW_BUCKETS, Launch, SimtDevice, Source, source_hash
 
 from .compiler import LANES, OWN_KERNELS, build_cubin, compiler_version
+from .graphs import Call, Graphs, quietly
 from .management import MemoryMeter, card_status, check_driver
 from .overrides import overrides_for
 
@@ -24,6 +23,7 @@ R = TypeVar("R")
 
 _OUT_OF_MEMORY, _NOT_READY = 2, 600
 _PORTABLE_AND_MAPPED = 3
+_BRANCHES = 4
 _CODE_AND_GRAPHS = 96 << 20
 """Also covers the rounding of each allocation to 2 MiB."""
 _PAGE_TABLE_SHARE = 1 / 448
@@ -50,7 +50,7 @@ def _on_card(method: Callable[Concatenate["CudaDevice", P], R]) -> Callable[...,
 class _Event:
     def __init__(self, stream: int) -> None:
         self.handle = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
-        weakref.finalize(self, _quietly, runtime.eventDestroy, self.handle)
+        weakref.finalize(self, quietly, runtime.eventDestroy, self.handle)
         runtime.eventRecord(self.handle, stream)
 
     def done(self) -> bool:
@@ -58,18 +58,6 @@ class _Event:
         if status not in (0, _NOT_READY):
             raise _failure(runtime.CUDARuntimeError(status))
         return status == 0
-
-
-def _quietly(destroy: Callable[[int], None], handle: int) -> None:
-    """After a fault every call fails, and that has been reported already."""
-    with suppress(runtime.CUDARuntimeError):
-        destroy(handle)
-
-
-def _argument(value: Address | int | float) -> Any:
-    if isinstance(value, Address):
-        return ctypes.c_uint64(value)
-    return ctypes.c_int32(value) if isinstance(value, int) else ctypes.c_float(value)
 
 
 class CudaDevice(SimtDevice):
@@ -87,9 +75,9 @@ class CudaDevice(SimtDevice):
             runtime.setDevice(index)
             # The default reserves a kilobyte for every thread that fits. It grows to what we need.
             runtime.deviceSetLimit(runtime.cudaLimitStackSize, 0)
-            self._streams = {
-                queue: runtime.streamCreateWithFlags(runtime.streamNonBlocking) for queue in Queue
-            }
+            new_stream = partial(runtime.streamCreateWithFlags, runtime.streamNonBlocking)
+            self._streams = {queue: new_stream() for queue in Queue}
+            self._side_streams = [new_stream() for _ in range(_BRANCHES - 1)]
             context_bytes, (free, _) = self._meter.in_use(), runtime.memGetInfo()
             watchdog = runtime.deviceGetAttribute(runtime.cudaDevAttrKernelExecTimeout, index)
             host_pointers = runtime.cudaDevAttrCanUseHostPointerForRegisteredMem
@@ -178,29 +166,14 @@ class CudaDevice(SimtDevice):
     @_on_card
     def prepare(self, launches: Sequence[Launch], graph: bool) -> Callable[[], None]:
         stream = self._streams[Queue.MAIN]
-        calls = []
-        for launch in launches:
-            values = [_argument(value) for value in launch.arguments]
-            pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-            shape = *launch.blocks, 1, launch.threads, 1, 1
-            calls.append((self.kernel(launch), shape, pointers, values))
+        calls = [Call(self.kernel(launch), launch) for launch in launches]
 
-        def launch_each() -> None:
-            for function, shape, pointers, _ in calls:
-                driver.launchKernel(function, *shape, 0, stream, ctypes.addressof(pointers), 0)
+        def queue_each() -> None:
+            for call in calls:
+                call.queue(stream)
 
-        if not graph or not launches:
-            return partial(self._call, launch_each)
-        runtime.streamBeginCapture(stream)
-        try:
-            launch_each()
-        finally:
-            captured = runtime.streamEndCapture(stream)
-        executable = runtime.graphInstantiate(captured)
-        runtime.graphDestroy(captured)
-        replay = partial(self._call, partial(runtime.graphLaunch, executable, stream))
-        weakref.finalize(replay, _quietly, runtime.graphExecDestroy, executable)
-        return replay
+        work = Graphs(calls, stream, self._side_streams).replay if graph else queue_each
+        return partial(self._call, work)
 
     @_on_card
     def _call(self, work: Callable[[], None]) -> None:
@@ -214,4 +187,6 @@ class CudaDevice(SimtDevice):
 
     def close(self) -> None:
         while self._streams:
-            _quietly(runtime.streamDestroy, self._streams.popitem()[1])
+            quietly(runtime.streamDestroy, self._streams.popitem()[1])
+        while self._side_streams:
+            quietly(runtime.streamDestroy, self._side_streams.pop())

@@ -73,3 +73,5 @@ class Launch:
     blocks: tuple[int, int]
     threads: int
     arguments: tuple[Address | int | float, ...]
+    beside_last: bool = False
+    """It may run at the same time as the launch before it, and those that one may run beside."""

@@ -54,9 +54,9 @@ class Indexer:
             budget,
         )
 
-    def __call__(self, x: Rows) -> Tensor:
-        trace = x.trace
-        q, k = project(x, self.query, self.key)
+    def __call__(self, q: Rows, k: Rows) -> Tensor:
+        """Takes the products of `query` and `key`."""
+        trace = q.trace
         q = self.rope(self.query_norm(q))
         # Only a block's last row stores its key, which is rotated as the block's first.
         k = self.rope(self.key_norm(self.block_mean(k)), shift=1 - BLOCK_TOKENS)
@@ -118,14 +118,15 @@ class Attention:
 
     def __call__(self, x: Rows) -> Rows:
         size = self.rope.head_size
-        q, k, v = project(x, self.query, self.key, self.value)
+        indexing = (self.indexer.query, self.indexer.key) if self.indexer else ()
+        q, k, v, *index = project(x, self.query, self.key, self.value, *indexing)
         gate = None
         if self.gated:
             heads = q.width // (2 * size)
             gate, q = (q.runs(heads, size, start=at, stride=2 * size) for at in (size, 0))
         q = self.rope(self.query_norm(q) if self.query_norm else q)
         k = self.rope(self.key_norm(k) if self.key_norm else k)
-        attended = self._attend(q, k, v, self.indexer(x) if self.indexer else None)
+        attended = self._attend(q, k, v, self.indexer(*index) if self.indexer else None)
         return self.output(attended * sigmoid(gate) if gate else attended)
 
     def _attend(self, q: Rows, k: Rows, v: Rows, blocks: Tensor | None) -> Rows:

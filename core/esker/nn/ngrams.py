@@ -61,19 +61,13 @@ class NgramEmbedding:
 
     def row_ids(self, run: Sequence[int]) -> NDArray[np.int64]:
         """[rows, heads]."""
-        tokens = np.array(run, np.int64)
-        tokens[tokens == NO_TOKEN] = self.reset_token
-        mixed = tokens[LOOKBACK:].astype(np.uint64) * self.multipliers[0]
-        is_cut, hashes = np.zeros(len(mixed), bool), []
-        for back, multiplier in enumerate(self.multipliers[1:], 1):
-            earlier = tokens[LOOKBACK - back : -back]
-            is_cut |= earlier == self.reset_token
-            mixed = (
-                mixed ^ np.where(is_cut, self.reset_token, earlier).astype(np.uint64) * multiplier
-            )
-            hashes.append(mixed)
-        by_head = np.stack(hashes, axis=1).repeat(len(self.head_sizes) // len(hashes), axis=1)
-        return (by_head % self.head_sizes + self.head_offsets).astype(np.int64)
+        tokens = np.array([self.reset_token if t == NO_TOKEN else t for t in run], np.uint64)
+        grams = tokens[np.arange(LOOKBACK, len(run))[:, None] - np.arange(len(self.multipliers))]
+        earlier = grams[:, 1:]
+        earlier[np.logical_or.accumulate(earlier == self.reset_token, axis=1)] = self.reset_token
+        hashes = np.bitwise_xor.accumulate(grams * self.multipliers, axis=1)[:, 1:]
+        by_head = hashes.repeat(len(self.head_sizes) // hashes.shape[1], axis=1)
+        return (by_head % self.head_sizes + self.head_offsets).view(np.int64)
 
     def read(self, runs: Sequence[Sequence[int]]) -> NDArray[np.int32]:
         ids = np.concatenate([self.row_ids(run) for run in runs])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from .operands import Tensor
-from .ops import Add, Combine, Gate, Inject, Op, RmsNorm, Rope
+from .ops import Add, Combine, Gate, Inject, MatMul, MixStreams, Op, RmsNorm, Rope
 from .program import Program
 from .weight import Weight
 
@@ -105,6 +105,54 @@ class NormGate(Fused):
         return False
 
 
+@dataclass(frozen=True, eq=False)
+class CombineInject(Fused):
+    """The experts' sum, with a shared expert's share added to it."""
+
+    parts: tuple[Combine, Inject]
+
+    @staticmethod
+    def matches(parts: Sequence[Op]) -> bool:
+        match parts:
+            case [Combine() as combine, Inject() as inject]:
+                return inject.streams is combine.out is not inject.branch and (
+                    inject.strengths.width == 1
+                )
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class ProjectSilu(Fused):
+    """Products, the first of which goes through SiLU."""
+
+    tolerance = MatMul.tolerance
+
+    parts: tuple[MatMul, Gate]
+
+    @staticmethod
+    def matches(parts: Sequence[Op]) -> bool:
+        match parts:
+            case [MatMul() as product, Gate() as gate]:
+                return gate.x is gate.gate is product.outs[0] and not gate.silu
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class ProjectMix(Fused):
+    """A product as the gates of a mix of streams."""
+
+    tolerance = MatMul.tolerance
+
+    parts: tuple[MatMul, MixStreams]
+
+    @staticmethod
+    def matches(parts: Sequence[Op]) -> bool:
+        match parts:
+            case [MatMul() as product, MixStreams() as mix]:
+                return product.outs == (mix.gates,) and mix.streams is not mix.gates
+        return False
+
+
 # The kind, how many parts it has, and how many of the first parts' results it never writes.
 _FUSIONS: tuple[tuple[type[Fused], int, int], ...] = (
     (CombineAddNorm, 3, 1),
@@ -112,11 +160,14 @@ _FUSIONS: tuple[tuple[type[Fused], int, int], ...] = (
     (NormRope, 2, 1),
     (InjectNorm, 2, 0),
     (NormGate, 2, 1),
+    (CombineInject, 2, 1),
+    (ProjectSilu, 2, 1),
+    (ProjectMix, 2, 1),
 )
 
 
 def fuse(program: Program, supports: Callable[[Op], bool]) -> Program:
-    readers = Counter(tensor for each in program.ops for tensor in each.inputs)
+    readers = Counter(tensor for each in program.ops for tensor in set(each.inputs))
     readers.update(program.outputs.values())
 
     def fused_at(start: int) -> Fused | None:

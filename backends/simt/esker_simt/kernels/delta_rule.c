@@ -14,47 +14,52 @@ typedef struct ALIGNED(8) {
 
 typedef struct ALIGNED(16) {
   Floats query[HEAD / 4], key[HEAD / 4];
-  Pair values[TEAMS];
+  Pair values[TEAMS], answers[TEAM][TEAMS + 2];  // the spare pairs put each lane on other banks
   float decay, strength;
 } Token;
 
-// Lane l of a team has the quads l, l + TEAM, ... of each of its two columns.
+// Lane l of a team has the quads l, l + TEAM, ... of a vector, and of its two columns.
 typedef struct {
-  Floats column[2][OWN_QUADS];
-} State;
+  Floats quad[OWN_QUADS];
+} Share;
 
 DEV float softplus(float x) { return x > 20.0f ? x : LOG1P(EXP(x)); }
 
-// A team scales the vector to this length.
-DEV void stage_vector(GLOBAL const float* vector, float length, LOCAL Floats* staged) {
-  Floats own[OWN_QUADS];
-  float squares = 0.0f;
-  UNROLL for (int q = 0; q < OWN_QUADS; q++) {
-    own[q] = load4(vector + 4 * (q * TEAM + TID % TEAM));
-    squares = dot4(own[q], own[q], squares);
-  }
-  const float factor = length / SQRT(lane_sum(squares, TEAM) + 1e-6f);
-  UNROLL for (int q = 0; q < OWN_QUADS; q++) staged[q * TEAM + TID % TEAM] = scaled(factor, own[q]);
+DEV Share load_share(GLOBAL const float* vector) {
+  Share own;
+  UNROLL for (int q = 0; q < OWN_QUADS; q++) own.quad[q] =
+      load4(vector + 4 * (q * TEAM + TID % TEAM));
+  return own;
 }
 
-DEV Pair advance(State* state, LOCAL const Token* token) {
-  const Pair values = token->values[TID / TEAM];
-  Pair result;
-  UNROLL for (int c = 0; c < 2; c++) {
-    float recalled = 0.0f, answer = 0.0f;
-    UNROLL for (int q = 0; q < OWN_QUADS; q++) {
-      recalled += dot4(state->column[c][q], token->key[q * TEAM + TID % TEAM], 0.0f);
-    }
-    const float change =
-        token->strength * FMA(-token->decay, lane_sum(recalled, TEAM), values.v[c]);
-    UNROLL for (int q = 0; q < OWN_QUADS; q++) {
-      const Floats kept = scaled(token->decay, state->column[c][q]);
-      state->column[c][q] = add_scaled(kept, change, token->key[q * TEAM + TID % TEAM]);
-      answer = dot4(state->column[c][q], token->query[q * TEAM + TID % TEAM], answer);
-    }
-    result.v[c] = lane_sum(answer, TEAM);
+// A team scales its vector to this length.
+DEV void stage_vector(Share own, float length, LOCAL Floats* staged) {
+  float squares = 0.0f;
+  UNROLL for (int q = 0; q < OWN_QUADS; q++) squares = dot4(own.quad[q], own.quad[q], squares);
+  const float factor = length / SQRT(lane_sum(squares, TEAM) + 1e-6f);
+  UNROLL for (int q = 0; q < OWN_QUADS; q++) {
+    staged[q * TEAM + TID % TEAM] = scaled(factor, own.quad[q]);
   }
-  return result;
+}
+
+// Returns the thread's share of the answers. The next token need not wait for their sum.
+DEV Pair advance(Share state[2], LOCAL const Token* token) {
+  const Pair values = token->values[TID / TEAM];
+  Pair recalled = {{0.0f, 0.0f}}, answers = {{0.0f, 0.0f}};
+  UNROLL for (int i = 0; i < 2 * OWN_QUADS; i++) {
+    recalled.v[i % 2] +=
+        dot4(state[i % 2].quad[i / 2], token->key[i / 2 * TEAM + TID % TEAM], 0.0f);
+  }
+  UNROLL for (int step = TEAM / 2; step > 0; step /= 2) {
+    UNROLL for (int c = 0; c < 2; c++) recalled.v[c] += SHUFFLE_XOR(recalled.v[c], step);
+  }
+  UNROLL for (int i = 0; i < 2 * OWN_QUADS; i++) {
+    const int c = i % 2, q = i / 2, at = q * TEAM + TID % TEAM;
+    const float change = token->strength * FMA(-token->decay, recalled.v[c], values.v[c]);
+    state[c].quad[q] = add_scaled(scaled(token->decay, state[c].quad[q]), change, token->key[at]);
+    answers.v[c] = dot4(state[c].quad[q], token->query[at], answers.v[c]);
+  }
+  return answers;
 }
 
 // Where the pair of this thread's i-th key lies, from that of its first.
@@ -74,39 +79,44 @@ KERNEL(delta_rule, RULE_THREADS, GLOBAL const float* queries, GLOBAL const float
 
   GLOBAL float* matrix = (GLOBAL float*)(states[sequences[BID_Y]] + offset) + head * HEAD * HEAD;
   GLOBAL Pair* stored = (GLOBAL Pair*)(matrix + 4 * (TID % TEAM) * HEAD + column);
-  State state;
+  Share state[2];
   UNROLL for (int i = 0; i < 4 * OWN_QUADS; i++) {
-    const Pair pair = stored[pair_of(i)];
-    UNROLL for (int c = 0; c < 2; c++) {
-      state.column[c][i / 4].v[i % 4] = positions[BID_Y] ? pair.v[c] : 0.0f;
-    }
+    Pair pair = {{0.0f, 0.0f}};
+    if (positions[BID_Y]) pair = stored[pair_of(i)];
+    UNROLL for (int c = 0; c < 2; c++) state[c].quad[i / 4].v[i % 4] = pair.v[c];
   }
 
   for (int first = BID_Y; first < end; first += TEAMS) {
     const int row = least(first + TID / TEAM, end - 1);
     const u64 at = (u64)row * heads + head, key_at = (u64)row * key_heads + head % key_heads;
+    const u64 own_quad = at * HEAD + first_column + 4 * (TID % TEAM);
     LOCAL Token* own = tokens + TID / TEAM;
-    const Floats four = load4(values + at * HEAD + first_column + 4 * (TID % TEAM));
-    const float step = alpha[at] + decay_bias[head], strength = beta[at];
-    SYNC();
-    stage_vector(queries + key_at * HEAD, 1.0f / SQRT((float)HEAD), own->query);
-    stage_vector(keys + key_at * HEAD, 1.0f, own->key);
+    const Share query = load_share(queries + key_at * HEAD), key = load_share(keys + key_at * HEAD);
+    const Floats four = load4(values + own_quad);
+    const float step = alpha[at] + decay_bias[head], rate = decay_rate[head], strength = beta[at];
+    stage_vector(query, 1.0f / SQRT((float)HEAD), own->query);
+    stage_vector(key, 1.0f, own->key);
     UNROLL for (int i = 0; i < 4; i++) own->values[2 * (TID % TEAM) + i / 2].v[i % 2] = four.v[i];
     if (TID % TEAM == 0) {
-      own->decay = EXP(decay_rate[head] * softplus(step));
+      own->decay = EXP(rate * softplus(step));
       own->strength = sigmoid(strength);
     }
     SYNC();
 
     for (int t = 0; t < least(TEAMS, end - first); t++) {
-      const Pair result = advance(&state, tokens + t);
-      GLOBAL float* target = out + ((u64)(first + t) * heads + head) * HEAD + column;
-      if (TID % TEAM == 0) *(GLOBAL Pair*)target = result;
+      tokens[t].answers[TID % TEAM][TID / TEAM] = advance(state, tokens + t);
       if (first + t != kept - 1) continue;
       UNROLL for (int i = 0; i < 4 * OWN_QUADS; i++) {
-        const Pair pair = {{state.column[0][i / 4].v[i % 4], state.column[1][i / 4].v[i % 4]}};
+        const Pair pair = {{state[0].quad[i / 4].v[i % 4], state[1].quad[i / 4].v[i % 4]}};
         stored[pair_of(i)] = pair;
       }
     }
+    SYNC();
+
+    Floats sum = splat(0.0f);
+    UNROLL for (int lane = 0; lane < TEAM; lane++) {
+      sum = add_scaled(sum, 1.0f, ((LOCAL const Floats*)own->answers[lane])[TID % TEAM]);
+    }
+    if (first + TID / TEAM < end) store4(out + own_quad, sum);
   }
 }

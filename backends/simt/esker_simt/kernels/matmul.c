@@ -1,14 +1,15 @@
 // Matrices times a prompt, in tiles of 64 rows by 64 columns. A thread sums 4 by 4 of them.
 #include "dot.h"
+#include "matrices.h"
 
 #define TILE 64
 #define STEP (THREADS / TILE)  // groups in shared memory at once
 
 // The thread stages `input_row`. Its sums are for rows TID / 16 + 16 i and columns TID % 16 + 16 j.
-DEV void multiply_tile(Operands in, GLOBAL const u8* matrix, int n, int input_row,
-                       LOCAL Weights* weights, LOCAL Inputs* inputs, float sums[4][4]) {
-  const int column = least(BID_X * TILE + TID / STEP, n - 1);
-  GLOBAL const u8* weight_row = matrix + (u64)column * in.row_bytes;
+DEV void multiply_tile(Operands in, Matrix matrix, int input_row, LOCAL Weights* weights,
+                       LOCAL Inputs* inputs, float sums[4][4]) {
+  const int column = least(matrix.first + TID / STEP, matrix.n - 1);
+  GLOBAL const u8* weight_row = matrix.start + (u64)column * in.row_bytes;
   UNROLL for (int i = 0; i < 16; i++) sums[i / 4][i % 4] = 0.0f;
 
   for (int first = 0; first < in.groups; first += STEP) {
@@ -31,24 +32,26 @@ DEV void multiply_tile(Operands in, GLOBAL const u8* matrix, int n, int input_ro
   }
 }
 
-DEV void store_sums(GLOBAL float* out_row, int n, float scale, const float* sums) {
+DEV void store_sums(Matrix matrix, int row, float scale, const float* sums) {
   UNROLL for (int j = 0; j < 4; j++) {
-    const int column = BID_X * TILE + TID % 16 + 16 * j;
-    if (column < n) out_row[column] = scale * sums[j];
+    const int column = matrix.first + TID % 16 + 16 * j;
+    if (column < matrix.n) matrix.out[(u64)row * matrix.n + column] = scale * sums[j];
   }
 }
 
 KERNEL(matmul, THREADS, GLOBAL const u8* values, GLOBAL const float* scales,
        GLOBAL const u8* codebook, int groups, int row_bytes, int rows, float scale,
-       GLOBAL const u8* matrix, GLOBAL float* out, int n) {
+       GLOBAL const u8* matrix, GLOBAL float* out, int n, GLOBAL const u8* matrix2,
+       GLOBAL float* out2, int n2, GLOBAL const u8* matrix3, GLOBAL float* out3, int n3) {
   SHARED(Weights, weights, THREADS);
   SHARED(Inputs, inputs, THREADS);
   const Operands in = {values, scales, codebook, groups, row_bytes};
+  const Matrix own = matrix_of_block(TILE, matrix, out, n, matrix2, out2, n2, matrix3, out3, n3);
   float sums[4][4];
-  multiply_tile(in, matrix, n, least(BID_Y * TILE + TID / STEP, rows - 1), weights, inputs, sums);
+  multiply_tile(in, own, least(BID_Y * TILE + TID / STEP, rows - 1), weights, inputs, sums);
   UNROLL for (int i = 0; i < 4; i++) {
     const int row = BID_Y * TILE + TID / 16 + 16 * i;
-    if (row < rows) store_sums(out + (u64)row * n, n, scale, sums[i]);
+    if (row < rows) store_sums(own, row, scale, sums[i]);
   }
 }
 
@@ -60,18 +63,18 @@ KERNEL(expert_matmul, THREADS, GLOBAL const u8* values, GLOBAL const float* scal
        GLOBAL float* out, int n) {
   SHARED(Weights, weights, THREADS);
   SHARED(Inputs, inputs, THREADS);
-  GLOBAL const u8* matrix = (GLOBAL const u8*)table[3 * BID_Y + part];
+  const Matrix matrix = {(GLOBAL const u8*)table[3 * BID_Y + part], out, n, BID_X * TILE};
   GLOBAL const int* pairs = members + (u64)BID_Y * rows;
-  const int count = matrix ? counts[BID_Y] : 0;
+  const int count = matrix.start ? counts[BID_Y] : 0;
   const Operands in = {values, scales, codebook, groups, row_bytes};
 
   for (int first = 0; first < count; first += TILE) {
     float sums[4][4];
     const int staged = pairs[least(first + TID / STEP, count - 1)];
-    multiply_tile(in, matrix, n, staged / pairs_per_input, weights, inputs, sums);
+    multiply_tile(in, matrix, staged / pairs_per_input, weights, inputs, sums);
     UNROLL for (int i = 0; i < 4; i++) {
       const int member = first + TID / 16 + 16 * i;
-      if (member < count) store_sums(out + (u64)pairs[member] * n, n, 1.0f, sums[i]);
+      if (member < count) store_sums(matrix, pairs[member], 1.0f, sums[i]);
     }
   }
 }

@@ -1,61 +1,85 @@
 // Ops along a row. BID_X is the row, and a thread takes four columns at a time.
+#include "combine.h"
 #include "norm.h"
 
-DEV Floats combined(GLOBAL const float* rows, GLOBAL const float* weights, int top_k, int width,
-                    int column) {
-  Floats sum = splat(0.0f);
-  UNROLL_BY(4) for (int choice = 0; choice < top_k; choice++) {
-    const u64 pair = (u64)BID_X * top_k + choice;
-    sum = add_scaled(sum, weights[pair], load4(rows + pair * width + column));
-  }
-  return sum;
-}
+#define COMBINE_THREADS 64
 
-DEV void add_branch(GLOBAL const float* x, GLOBAL const float* branch, float scale,
-                    GLOBAL float* sum, int width) {
-  for (int column = 4 * TID; column < width; column += 4 * THREADS) {
-    const u64 at = (u64)BID_X * width + column;
-    store4(sum + at, add_scaled(load4(x + at), scale, load4(branch + at)));
-  }
+// Every thread makes every turn, since store_codes shuffles.
+#define FOR_COLUMNS(width) \
+  for (int turn = 0, column = 4 * TID; turn < width; turn += 4 * THREADS, column += 4 * THREADS)
+
+DEV Batch add_batch(GLOBAL const float* x, GLOBAL const float* branch, float scale,
+                    GLOBAL float* sum, int first, int width) {
+  const u64 row = (u64)BID_X * width;
+  const Batch terms = load_batch(branch + row, first, width);
+  return store_sum(sum + row, first, width, load_batch(x + row, first, width), scale, terms);
 }
 
 KERNEL(add, THREADS, GLOBAL const float* x, GLOBAL const float* branch, float scale,
        GLOBAL float* sum, int width) {
-  add_branch(x, branch, scale, sum, width);
+  FOR_SPANS(width) add_batch(x, branch, scale, sum, first, width);
 }
 
-KERNEL(combine, THREADS, GLOBAL const float* rows, GLOBAL const float* weights, int top_k,
-       GLOBAL float* out, int width) {
-  for (int column = 4 * TID; column < width; column += 4 * THREADS) {
-    store4(out + (u64)BID_X * width + column, combined(rows, weights, top_k, width, column));
-  }
+// BID_Y is a run of columns. With `shared`, that is added too, by scale * the sigmoid of `shares`.
+KERNEL(combine, COMBINE_THREADS, GLOBAL const float* rows, GLOBAL const float* weights, int top_k,
+       GLOBAL const float* shared, GLOBAL const float* shares, float scale, GLOBAL float* out,
+       int width) {
+  const int column = 4 * (BID_Y * COMBINE_THREADS + TID);
+  if (column >= width) return;
+  const u64 at = (u64)BID_X * width + column;
+  const Floats extra = shared ? load4(shared + at) : splat(0.0f);
+  const float share = shared ? shares[BID_X] : 0.0f;
+  const Floats sum = combined(rows, weights, top_k, width, column);
+  store4(out + at, add_scaled(sum, scale * sigmoid(share), extra));
 }
 
+// BID_X is a run, and there are `gains` runs of weights.
 KERNEL(rms_norm, THREADS, GLOBAL const float* x, GLOBAL const float* gain, float epsilon,
        GLOBAL float* out, GLOBAL u32* codes, GLOBAL float* scales, int width, int gains) {
   SHARED(float, scratch, THREADS / WARP);
-  normalise(x, gain + BID_X % gains * width, epsilon, out, codes, scales, width, scratch);
+  const Norm norm = {gain + BID_X % gains * width, epsilon, out, codes, scales, width};
+  Batch values, first_gains = load_batch(norm.gain, 0, width);
+  float squares = 0.0f;
+  FOR_SPANS(width) {
+    values = load_batch(x + (u64)BID_X * width, first, width);
+    squares = add_squares(values, squares);
+  }
+  normalise(norm, x, values, first_gains, squares, scratch);
 }
 
-// A thread reads back only the sums that it wrote itself.
 KERNEL(add_norm, THREADS, GLOBAL const float* x, GLOBAL const float* branch, float scale,
        GLOBAL float* sum, GLOBAL const float* gain, float epsilon, GLOBAL float* out,
        GLOBAL u32* codes, GLOBAL float* scales, int width) {
   SHARED(float, scratch, THREADS / WARP);
-  add_branch(x, branch, scale, sum, width);
-  normalise(sum, gain, epsilon, out, codes, scales, width, scratch);
+  const Norm norm = {gain, epsilon, out, codes, scales, width};
+  Batch values, first_gains = load_batch(gain, 0, width);
+  float squares = 0.0f;
+  FOR_SPANS(width) {
+    values = add_batch(x, branch, scale, sum, first, width);
+    squares = add_squares(values, squares);
+  }
+  normalise(norm, sum, values, first_gains, squares, scratch);
 }
 
 KERNEL(combine_add_norm, THREADS, GLOBAL const float* rows, GLOBAL const float* weights, int top_k,
        GLOBAL const float* x, float scale, GLOBAL float* sum, GLOBAL const float* gain,
        float epsilon, GLOBAL float* out, GLOBAL u32* codes, GLOBAL float* scales, int width) {
   SHARED(float, scratch, THREADS / WARP);
-  for (int column = 4 * TID; column < width; column += 4 * THREADS) {
-    const u64 at = (u64)BID_X * width + column;
-    const Floats branch = combined(rows, weights, top_k, width, column);
-    store4(sum + at, add_scaled(load4(x + at), scale, branch));
+  const Norm norm = {gain, epsilon, out, codes, scales, width};
+  const u64 row = (u64)BID_X * width;
+  Batch values, first_gains = load_batch(gain, 0, width);
+  float squares = 0.0f;
+  FOR_SPANS(width) {
+    Batch terms;
+    values = load_batch(x + row, first, width);
+    UNROLL for (int i = 0; i < BATCH; i++) {
+      const int column = column_of(first, i);
+      terms.quad[i] = column < width ? combined(rows, weights, top_k, width, column) : splat(0.0f);
+    }
+    values = store_sum(sum + row, first, width, values, scale, terms);
+    squares = add_squares(values, squares);
   }
-  normalise(sum, gain, epsilon, out, codes, scales, width, scratch);
+  normalise(norm, sum, values, first_gains, squares, scratch);
 }
 
 KERNEL(quantize, THREADS, GLOBAL const float* x, GLOBAL u32* codes, GLOBAL float* scales,

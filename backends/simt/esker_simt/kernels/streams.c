@@ -3,7 +3,7 @@
 
 // For kernels with a block for each row BID_X, and each 4 * THREADS of its columns.
 #define COLUMN (4 * (BID_Y * THREADS + TID))
-#define RUN_LANES 16
+#define RUN_LANES (WARP < 32 ? WARP : 32)
 
 DEV Floats gated(Floats values, Floats gates, int with_silu) {
   UNROLL for (int i = 0; i < 4; i++) {
@@ -66,30 +66,33 @@ KERNEL(mix_streams, THREADS, GLOBAL const float* streams, GLOBAL const float* ga
 }
 
 // From here on, BID_X is one stream of one row.
-DEV void add_to_stream(GLOBAL const float* streams, GLOBAL const float* branch,
-                       GLOBAL const float* strengths, float scale, int count, GLOBAL float* sum,
-                       int width) {
-  const float strength = scale * sigmoid(strengths[BID_X]);
-  GLOBAL const float* row = branch + (u64)(BID_X / count) * width;
-  UNROLL_BY(4) for (int column = 4 * TID; column < width; column += 4 * THREADS) {
-    const u64 at = (u64)BID_X * width + column;
-    store4(sum + at, add_scaled(load4(streams + at), strength, load4(row + column)));
-  }
+DEV Batch add_to_stream(GLOBAL const float* streams, GLOBAL const float* branch,
+                        GLOBAL const float* strengths, float scale, int count, GLOBAL float* sum,
+                        int first, int width) {
+  const u64 run = (u64)BID_X * width;
+  const Batch values = load_batch(streams + run, first, width);
+  const Batch terms = load_batch(branch + (u64)(BID_X / count) * width, first, width);
+  return store_sum(sum + run, first, width, values, scale * sigmoid(strengths[BID_X]), terms);
 }
 
 KERNEL(inject, THREADS, GLOBAL const float* streams, GLOBAL const float* branch,
        GLOBAL const float* strengths, float scale, int count, GLOBAL float* sum, int width) {
-  add_to_stream(streams, branch, strengths, scale, count, sum, width);
+  FOR_SPANS(width) add_to_stream(streams, branch, strengths, scale, count, sum, first, width);
 }
 
-// A thread reads back only the sums that it wrote itself.
 KERNEL(inject_norm, THREADS, GLOBAL const float* streams, GLOBAL const float* branch,
        GLOBAL const float* strengths, float scale, int count, GLOBAL float* sum,
        GLOBAL const float* gain, float epsilon, GLOBAL float* out, GLOBAL u32* codes,
        GLOBAL float* scales, int width, int gains) {
   SHARED(float, scratch, THREADS / WARP);
-  add_to_stream(streams, branch, strengths, scale, count, sum, width);
-  normalise(sum, gain + BID_X % gains * width, epsilon, out, codes, scales, width, scratch);
+  const Norm norm = {gain + BID_X % gains * width, epsilon, out, codes, scales, width};
+  Batch values, first_gains = load_batch(norm.gain, 0, width);
+  float squares = 0.0f;
+  FOR_SPANS(width) {
+    values = add_to_stream(streams, branch, strengths, scale, count, sum, first, width);
+    squares = add_squares(values, squares);
+  }
+  normalise(norm, sum, values, first_gains, squares, scratch);
 }
 
 KERNEL(match_streams, THREADS, GLOBAL const float* keys, GLOBAL const float* queries,

@@ -8,7 +8,8 @@
 #ifndef IN_FLIGHT
 #define IN_FLIGHT (QUANTIZED ? 1 : 10 / COLUMNS)
 #endif
-#define DEPTH (ROW_TILE == 1 ? IN_FLIGHT : (IN_FLIGHT + 2) / 3)
+// Cards with 16 lanes have few registers, and get fewer columns too.
+#define DEPTH (ROW_TILE == 1 && WARP > 16 ? IN_FLIGHT : (IN_FLIGHT + 2) / 3)
 
 // The share of one of `team` threads, which takes every team-th group from `member` on.
 DEV void sum_share(Operands in, GLOBAL const u8* columns[COLUMNS], const int rows[ROW_TILE],

@@ -1,7 +1,8 @@
 """Collects the launches of one run of a Program, and hands out its workspace."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 from esker.tensor import (
     WINDOW_ROWS,
@@ -13,6 +14,7 @@ from esker.tensor import (
     Tensor,
     Weight,
     aligned,
+    fused,
     ops,
 )
 
@@ -55,6 +57,7 @@ class Builder:
         self.target, self._program, self._locate = target, program, locate
         self._rows = {Extent.ROWS: rows, Extent.OUTPUTS: outputs}
         self.launches: list[Launch] = []
+        self._held: dict[Operand, Table] = {}
 
         # One tensor at a time has its codes at the start of the workspace, from op to op.
         self._needs_codes = set(_quantized_inputs(program))
@@ -85,6 +88,10 @@ class Builder:
         self.workspace_bytes = max(self.workspace_bytes, self._end)
         return WORKSPACE.at(start)
 
+    def hold(self, tensor: Tensor) -> None:
+        """Gives a place in this op's workspace to a tensor that has none of its own."""
+        self._held[tensor] = self.take(self.rows(tensor) * tensor.row_bytes)
+
     def take_codes(self, values: int) -> Codes:
         return self.take(values), self.take(values // 4)
 
@@ -100,9 +107,24 @@ class Builder:
         if not quantized:
             return tensor, NULL
         if self._coded is not tensor:
-            arguments = tensor, *self.codes_to_write(tensor), tensor.width
-            self.launch(Source("rows.c"), "quantize", self.rows(tensor), *arguments)
+            self._quantize(tensor, self.codes_to_write(tensor))
         return self._codes
+
+    def codes_apart(self, tensor: Tensor) -> Codes:
+        """Quantises it now, into this op's workspace."""
+        codes = self.take_codes(self.rows(tensor) * tensor.width)
+        self._quantize(tensor, codes)
+        return codes
+
+    def _quantize(self, tensor: Tensor, codes: Codes) -> None:
+        self.launch(Source("rows.c"), "quantize", self.rows(tensor), tensor, *codes, tensor.width)
+
+    @contextmanager
+    def side_by_side(self) -> Iterator[None]:
+        """None of the launches made in here touches what another writes."""
+        later = slice(len(self.launches) + 1, None)
+        yield
+        self.launches[later] = [replace(each, beside_last=True) for each in self.launches[later]]
 
     def launch(
         self,
@@ -113,14 +135,16 @@ class Builder:
         threads: int = THREADS,
     ) -> None:
         values = tuple(
-            Address(self._locate(each)) if isinstance(each, Operand) else each for each in arguments
+            Address(self._locate(self._held.get(each, each))) if isinstance(each, Operand) else each
+            for each in arguments
         )
         grid = (blocks, 1) if isinstance(blocks, int) else blocks
         self.launches.append(Launch(source, name, grid, threads, values))
 
 
 def _quantized_inputs(program: Program) -> Iterator[Tensor]:
-    for op in program.ops:
+    groups = (op.parts if isinstance(op, fused.Fused) else (op,) for op in program.ops)
+    for op in (part for group in groups for part in group):
         if isinstance(op, ops.MatMul) and any(weight.type.quantized for weight in op.weights):
             yield op.x
         if isinstance(op, ops.ExpertRows) and any(t.quantized for t in op.bank.types[:2]):

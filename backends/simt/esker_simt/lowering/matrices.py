@@ -1,17 +1,19 @@
 """Ops that read a dense matrix of any weight type: the embedding and products."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from esker.tensor import BlockType, Tensor, Weight, ops
+from esker.tensor import BlockType, Tensor, Weight, fused, ops
 
 from ..launch import NULL, Source
 from .builder import Argument, Builder, blocks_for
-from .registry import lists, lowers
+from .registry import lists, lower_parts, lowers, parts_fit
 from .weight_types import TYPES, decodable, group_of, prompt_tiling, readable, row_of, source_for
 
 _MATRICES_PER_LAUNCH = 3
 _ROW_TILES = (1, 4)
+_MIXING_TYPES = ("F32", "F16", "BF16", "Q8_0")
+_MIX_COLUMNS, _MOST_STREAMS = 32, 4
 _SMALLEST_TEAM = 8
 _MOST_TURNS = 5
 _THREADS_TO_FILL_A_CARD = 40_000
@@ -25,6 +27,8 @@ def _sources(lanes: int) -> Iterator[Source]:
         yield source_for("embed.c", each)
         yield source_for("matmul.c", each)
         yield from (source_for("matvec.c", each, ROW_TILE=tile) for tile in _ROW_TILES)
+        if each.name in _MIXING_TYPES:
+            yield from (source_for("matvec_mix.c", each, ROW_TILE=tile) for tile in _ROW_TILES)
 
 
 @lowers(ops.Embed, lambda op: readable(op.weight))
@@ -42,40 +46,85 @@ def _decode_rows(op: ops.DecodeRows, b: Builder) -> None:
 
 @lowers(ops.MatMul, lambda op: all(map(readable, op.weights)))
 def _matmul(op: ops.MatMul, b: Builder) -> None:
-    by_type: dict[BlockType, list[_Product]] = defaultdict(list)
-    for weight, out in zip(op.weights, op.outs, strict=True):
-        by_type[weight.type].append((weight, out, out.width))
-    for products in by_type.values():
-        if b.is_prompt(op.x):
-            for product in products:
-                _prompt_product(op, product, b)
-        else:
-            for first in range(0, len(products), _MATRICES_PER_LAUNCH):
-                _window_products(op, products[first : first + _MATRICES_PER_LAUNCH], b)
+    _multiply(op, b, op.outs, with_silu=False)
 
 
-def _prompt_product(op: ops.MatMul, product: _Product, b: Builder) -> None:
-    (weight, _, n), rows = product, b.rows(op.x)
-    x = *b.activations(op.x, weight.type.quantized), *row_of(weight, b), rows, float(op.scale)
-    tiling = prompt_tiling(weight.type, b)
-    blocks = blocks_for(n, tiling.tile), blocks_for(rows, tiling.tile)
-    b.launch(tiling.source, "matmul", blocks, *x, *product, threads=tiling.threads)
+@lowers(fused.ProjectSilu, parts_fit)
+def _project_silu(op: fused.ProjectSilu, b: Builder) -> None:
+    product, gate = op.parts
+    if b.is_prompt(product.x):
+        lower_parts(op, b)
+    else:
+        _multiply(product, b, (gate.out, *product.outs[1:]), with_silu=True)
 
 
-def _window_products(op: ops.MatMul, products: list[_Product], b: Builder) -> None:
-    weight, rows, heights = products[0][0], b.rows(op.x), [n for _, _, n in products]
-    threads, columns = (128, 4) if weight.type.quantized else (256, 2)  # as in matvec.c
-    codebook, groups, row_bytes = row_of(weight, b)
-    team = _team_size(groups, blocks_for(sum(heights), columns), threads)
+def _mix_fits(op: fused.ProjectMix) -> bool:
+    product, mix = op.parts
+    is_narrow = mix.streams.width <= _MOST_STREAMS * mix.out.width
+    has_kernel = product.weights[0].type.name in _MIXING_TYPES
+    return parts_fit(op) and has_kernel and is_narrow and mix.out.width % _MIX_COLUMNS == 0
+
+
+@lowers(fused.ProjectMix, _mix_fits)
+def _project_mix(op: fused.ProjectMix, b: Builder) -> None:
+    product, mix = op.parts
+    if b.is_prompt(product.x):
+        lower_parts(op, b)
+        return
+    (weight,), rows, width = product.weights, b.rows(product.x), mix.out.width
+    # The usual place for codes is about to take those of the result.
+    x = b.codes_apart(product.x) if weight.type.quantized else (product.x, NULL)
+    arguments = *x, *row_of(weight, b), rows, float(product.scale), weight, mix.streams
+    results = mix.streams.width // width, mix.out, width, *b.codes_to_write(mix.out)
     row_tile = _ROW_TILES[rows > 1]
+    source = source_for("matvec_mix.c", weight.type, ROW_TILE=row_tile)
+    blocks = width // _MIX_COLUMNS, blocks_for(rows, row_tile)
+    b.launch(source, "matvec_mix", blocks, *arguments, *results)
 
-    arguments: list[Argument] = [*b.activations(op.x, weight.type.quantized)]
-    arguments += codebook, groups, row_bytes, rows, float(op.scale), team.bit_length() - 1
-    arguments += (argument for product in products for argument in product)
-    arguments += (NULL, NULL, 0) * (_MATRICES_PER_LAUNCH - len(products))
+
+def _multiply(op: ops.MatMul, b: Builder, outs: Sequence[Tensor], *, with_silu: bool) -> None:
+    """`with_silu` applies to the first product, in a window."""
+    by_type: dict[BlockType, list[_Product]] = defaultdict(list)
+    for weight, out in zip(op.weights, outs, strict=True):
+        by_type[weight.type].append((weight, out, out.width))
+    inputs = {each: b.activations(op.x, each.quantized) for each in by_type}
+    with b.side_by_side():
+        for block_type, products in by_type.items():
+            for first in range(0, len(products), _MATRICES_PER_LAUNCH):
+                some = products[first : first + _MATRICES_PER_LAUNCH]
+                x = *inputs[block_type], *row_of(some[0][0], b), b.rows(op.x), float(op.scale)
+                if b.is_prompt(op.x):
+                    _prompt_products(x, some, b)
+                else:
+                    _window_products(x, some, b, with_silu and some[0][1] is outs[0])
+
+
+def _padded(products: list[_Product]) -> list[Argument]:
+    arguments: list[Argument] = [argument for product in products for argument in product]
+    return arguments + [NULL, NULL, 0] * (_MATRICES_PER_LAUNCH - len(products))
+
+
+def _prompt_products(x: tuple[Argument, ...], products: list[_Product], b: Builder) -> None:
+    weight, out, _ = products[0]
+    tiling = prompt_tiling(weight.type, b)
+    across = sum(blocks_for(n, tiling.tile) for _, _, n in products)
+    blocks = across, blocks_for(b.rows(out), tiling.tile)
+    b.launch(tiling.source, "matmul", blocks, *x, *_padded(products), threads=tiling.threads)
+
+
+def _window_products(
+    x: tuple[Argument, ...], products: list[_Product], b: Builder, with_silu: bool
+) -> None:
+    (weight, out, _), heights = products[0], [n for _, _, n in products]
+    threads = 128 if weight.type.quantized else 256  # these two are as in matvec.c
+    columns = 4 if weight.type.quantized and b.target.lanes > 16 else 2
+    team = _team_size(row_of(weight, b)[1], blocks_for(sum(heights), columns), threads)
+    row_tile = _ROW_TILES[b.rows(out) > 1]
     across = sum(blocks_for(n, threads // team * columns) for n in heights)
+    arguments = *x, team.bit_length() - 1, int(with_silu), *_padded(products)
     source = source_for("matvec.c", weight.type, ROW_TILE=row_tile)
-    b.launch(source, "matvec", (across, blocks_for(rows, row_tile)), *arguments, threads=threads)
+    blocks = across, blocks_for(b.rows(out), row_tile)
+    b.launch(source, "matvec", blocks, *arguments, threads=threads)
 
 
 def _team_size(groups: int, teams: int, largest: int) -> int:

@@ -7,7 +7,7 @@ from .builder import Argument, Builder, blocks_for
 from .registry import lists, lowers
 
 _CONVOLUTION = Source("convolution.c")
-_FILTER_THREADS, _MOST_PARTS = 64, 3
+_FILTER_THREADS, _MOST_PARTS, _MOST_TAPS = 64, 3, 4
 _RULE_HEADS = (32, 64, 96, 128)
 _RULE_THREADS, _RULE_COLUMNS = 128, 32
 
@@ -19,7 +19,8 @@ def _sources(lanes: int) -> list[Source]:
 
 def _filter_fits(op: ops.Convolution) -> bool:
     whole_quads = all(out.width % 4 == 0 for out in op.outs)
-    return whole_quads and len(op.outs) <= _MOST_PARTS and 0 < op.reach <= WINDOW_ROWS
+    is_short = op.taps.shape[0] <= _MOST_TAPS and 0 < op.reach <= WINDOW_ROWS
+    return whole_quads and is_short and len(op.outs) <= _MOST_PARTS
 
 
 @lowers(ops.Convolution, _filter_fits)
@@ -28,7 +29,16 @@ def _convolution(op: ops.Convolution, b: Builder) -> None:
     parts: list[Argument] = [argument for out in op.outs for argument in (out, out.width)]
     parts += (NULL, 0) * (_MOST_PARTS - len(op.outs))
     where = op.positions, op.sequences, op.settled, rows, STATES, op.offset
-    arguments = op.x, *where, op.taps, op.reach, op.dilation, int(op.silu), op.x.width, *parts
+    arguments = (
+        op.x,
+        *where,
+        op.taps,
+        op.taps.shape[0],
+        op.dilation,
+        int(op.silu),
+        op.x.width,
+        *parts,
+    )
     runs = blocks_for(rows, WINDOW_ROWS) if rows > WINDOW_ROWS else rows
     blocks = blocks_for(op.x.width, 4 * _FILTER_THREADS), runs
     b.launch(_CONVOLUTION, "convolution", blocks, *arguments, threads=_FILTER_THREADS)

@@ -48,6 +48,15 @@ def parts_fit(op: fused.Fused) -> bool:
     return all(map(can_lower, op.parts))
 
 
+def lower_parts(op: fused.Fused, builder: Builder) -> None:
+    """One after the other, with what passes between them in the workspace."""
+    for part in op.parts:
+        for tensor in part.outputs:
+            if tensor not in op.outs:
+                builder.hold(tensor)
+        _LOWERINGS[type(part)][0](part, builder)
+
+
 def lower(
     program: Program, target: Target, locate: Callable[[Operand], int], rows: int, outputs: int
 ) -> tuple[list[Launch], int]:

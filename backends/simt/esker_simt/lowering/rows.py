@@ -7,6 +7,7 @@ from .builder import THREADS, Argument, Builder, Codes, blocks_for
 from .registry import lists, lowers, parts_fit
 
 _ROWS = Source("rows.c")
+_COMBINE_THREADS = 64
 _MOST_EXPERTS = 1024
 _SAMPLE_CHUNK, _SAMPLE_TILE = 4 * THREADS, 64
 
@@ -39,10 +40,23 @@ def _add(op: ops.Add, b: Builder) -> None:
     b.launch(_ROWS, "add", b.rows(op.x), op.x, op.branch, float(op.scale), op.out, op.x.width)
 
 
+def _launch_combine(op: ops.Combine, b: Builder, inject: ops.Inject | None) -> None:
+    shared = (inject.branch, inject.strengths, float(inject.scale)) if inject else (NULL, NULL, 0.0)
+    out = inject.out if inject else op.out
+    arguments = op.rows, op.weights, op.weights.width, *shared, out, out.width
+    blocks = b.rows(out), blocks_for(out.width, 4 * _COMBINE_THREADS)
+    b.launch(_ROWS, "combine", blocks, *arguments, threads=_COMBINE_THREADS)
+
+
 @lowers(ops.Combine, lambda op: op.out.width % 4 == 0)
 def _combine(op: ops.Combine, b: Builder) -> None:
-    terms = op.rows, op.weights, op.weights.width
-    b.launch(_ROWS, "combine", b.rows(op.out), *terms, op.out, op.out.width)
+    _launch_combine(op, b, None)
+
+
+@lowers(fused.CombineInject, parts_fit)
+def _combine_inject(op: fused.CombineInject, b: Builder) -> None:
+    combine, inject = op.parts
+    _launch_combine(combine, b, inject)
 
 
 @lowers(fused.AddNorm, parts_fit)

@@ -8,7 +8,6 @@ from .registry import lists, lowers, parts_fit
 from .rows import norm_arguments, norm_codes
 
 _STREAMS = Source("streams.c")
-_RUNS_PER_BLOCK = THREADS // 16
 
 
 @lists
@@ -32,7 +31,8 @@ def _norm_gate(op: fused.NormGate, b: Builder) -> None:
     runs = b.rows(gate.out) * gate.out.width // norm.length
     given = norm.x, norm.weight, float(norm.epsilon), gate.gate, int(gate.silu)
     results = gate.out, *norm_codes(gate.out, norm.length, b), norm.length, runs
-    b.launch(_STREAMS, "norm_gate", blocks_for(runs, _RUNS_PER_BLOCK), *given, *results)
+    blocks = blocks_for(runs, THREADS // min(b.target.lanes, 32))
+    b.launch(_STREAMS, "norm_gate", blocks, *given, *results)
 
 
 @lowers(

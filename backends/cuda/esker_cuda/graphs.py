@@ -1,0 +1,86 @@
+"""Queues launches one by one, or as graphs."""
+
+import ctypes
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from cupy_backends.cuda.api import driver, runtime
+
+from esker_simt import Address, Launch
+
+_FIRST_PIECE, _GROWTH = 48, 4
+"""The card waits while a graph is submitted, so a small one goes first and hides the next."""
+
+
+def quietly(destroy: Callable[[int], None], handle: int) -> None:
+    """After a fault every call fails, and that has been reported already."""
+    with suppress(runtime.CUDARuntimeError):
+        destroy(handle)
+
+
+def _argument(value: Address | int | float) -> Any:
+    if isinstance(value, Address):
+        return ctypes.c_uint64(value)
+    return ctypes.c_int32(value) if isinstance(value, int) else ctypes.c_float(value)
+
+
+class Call:
+    def __init__(self, function: int, launch: Launch) -> None:
+        self.beside_last = launch.beside_last
+        self._function, self._shape = function, (*launch.blocks, 1, launch.threads, 1, 1)
+        self._values = values = [_argument(value) for value in launch.arguments]
+        self._pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+
+    def queue(self, stream: int) -> None:
+        pointers = ctypes.addressof(self._pointers)
+        driver.launchKernel(self._function, *self._shape, 0, stream, pointers, 0)
+
+
+class Graphs:
+    """Calls that may run side by side become branches, captured through `side_streams`."""
+
+    def __init__(self, calls: Sequence[Call], stream: int, side_streams: Sequence[int]) -> None:
+        self._stream, self._side_streams = stream, side_streams
+        groups: list[list[Call]] = []
+        for call in calls:
+            if not call.beside_last:
+                groups.append([])
+            groups[-1].append(call)
+        self._pieces, start, size = [], 0, _FIRST_PIECE
+        while start < len(groups):
+            self._pieces.append(self._capture(groups[start : start + size]))
+            start, size = start + size, size * _GROWTH
+
+    def replay(self) -> None:
+        for piece in self._pieces:
+            runtime.graphLaunch(piece, self._stream)
+
+    def _capture(self, groups: Sequence[Sequence[Call]]) -> int:
+        runtime.streamBeginCapture(self._stream)
+        try:
+            for group in groups:
+                self._branch(group)
+        finally:
+            captured = runtime.streamEndCapture(self._stream)
+        executable: int = runtime.graphInstantiate(captured)
+        runtime.graphDestroy(captured)
+        weakref.finalize(self, quietly, runtime.graphExecDestroy, executable)
+        return executable
+
+    def _branch(self, calls: Sequence[Call]) -> None:
+        streams = [self._stream, *self._side_streams][: len(calls)]
+        for side in streams[1:]:
+            _follow(side, self._stream)
+        for at, call in enumerate(calls):
+            call.queue(streams[at % len(streams)])
+        for side in streams[1:]:
+            _follow(self._stream, side)
+
+
+def _follow(later: int, earlier: int) -> None:
+    event = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
+    runtime.eventRecord(event, earlier)
+    runtime.streamWaitEvent(later, event)
+    runtime.eventDestroy(event)
