@@ -80,7 +80,7 @@ def test_weights_of_ops_on_the_cpu_are_not_uploaded():
     assert sizes[0] - sizes[1] == 3 * 256 * 272
 
 
-@pytest.mark.parametrize("name", ["Atention", "MatMul Q4_X", " ", "OnHost"])
+@pytest.mark.parametrize("name", ["Atention", "MatMul Q4_X", " ", "OnHost", "Fused"])
 def test_an_unknown_op_is_refused(name):
     with one_line_error("--on-cpu", "no op is called", "Choose from", "Sample"):
         open_engine(on_cpu=[name])

@@ -29,7 +29,7 @@ class Buffers:
     ) -> None:
         """`shared` has the addresses of the weights and tables. `host` is the CPU's half."""
         self.session, self.program, self.address = session, program, address
-        self.halves = (self, host) if host else (self,)
+        self.halves: list[Buffers] = [self, host] if host else [self]
         layout = lay_out(program)
         tensors = {tensor: address + offset for tensor, offset in layout.offsets.items()}
         self.bindings = Bindings({**shared, **tensors, WORKSPACE.name: address + layout.nbytes})

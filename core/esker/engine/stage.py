@@ -66,7 +66,8 @@ class Stage:
         shared |= self._experts.addresses | self.sequences.tables_on_device | {EXPERTS.name: tables}
 
         def buffers(program: Program, address: int) -> Buffers:
-            half = self._host_half and self._host_half.buffers(program.rows, self.sequences)
+            host_half = self._host_half
+            half = host_half.buffers(program.rows, self.sequences) if host_half else None
             return Buffers(session, program, address, shared, half)
 
         scratch = session.allocate(plan.bytes["scratch"])

@@ -45,7 +45,8 @@ def _gather(implementations: Iterable[pluggy.HookImpl]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for each in implementations:
         try:
-            entries = {str(entry.name): entry for entry in each.function() or ()}
+            offered: Any = each.function()
+            entries = {str(entry.name): entry for entry in offered or ()}
         except (Exception, SystemExit) as error:
             _warn_once(f"The plugin {each.plugin_name} is broken ({error!r}). Reinstall it.")
             continue

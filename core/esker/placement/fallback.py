@@ -37,7 +37,7 @@ def check_op_names(names: Iterable[str], program: Program) -> None:
 
 
 def _kinds_of(base: type[Op]) -> list[type[Op]]:
-    return [each for kind in base.__subclasses__() for each in (kind, *_kinds_of(kind))]
+    return [each for kind in base.__subclasses__() for each in _kinds_of(kind) or [kind]]
 
 
 def usable_ops(machine: Machine, wishes: Wishes) -> Callable[[Op], bool]:
@@ -59,8 +59,8 @@ def divide(program: Program, machine: Machine, wishes: Wishes) -> tuple[Program,
     if not lacking and not tables:
         return fused, None
     if not machine.cpu:
-        op = lacking[0] if lacking else "attention over host memory"
-        raise UnavailableError(f"{label} cannot run this model's {op}. Try another --backend.")
+        what = lacking[0] if lacking else "attention over pages in RAM"
+        raise UnavailableError(f"{label} cannot run this model's {what}. Try another --backend.")
 
     def stays(op: Op) -> bool:
         return not _tables([op]) & tables and usable(op)

@@ -26,7 +26,7 @@ class Machine:
     @classmethod
     def around(cls, device: Device, cpu: Device | None = None) -> "Machine":
         abilities = device.supports, device.workspace, device.weight_bytes
-        return cls(device.info, available_memory(), *abilities, cpu and cls.around(cpu))
+        return cls(device.info, available_memory(), *abilities, cls.around(cpu) if cpu else None)
 
 
 @dataclass(frozen=True)
