@@ -70,7 +70,8 @@ def case_for(op: ops.Op, rows: int, position: int, rng: np.random.Generator) -> 
     if position < 0:
         pytest.skip(f"unsupported: {rows} rows of {op}")
     step = _Step(rng, rows, np.arange(position, position + rows))
-    inputs, tables = {}, {}
+    inputs: dict[Tensor, Array] = {}
+    tables: dict[Table, Sequence[Array | None]] = {}
     for part in op.parts if isinstance(op, Fused) else (op,):
         for name, tensor in vars(part).items():
             if isinstance(tensor, Tensor) and tensor in op.inputs and tensor not in inputs:

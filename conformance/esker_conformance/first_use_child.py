@@ -4,6 +4,7 @@ import pickle
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
@@ -50,7 +51,7 @@ def check_doorbells(ring: Ring, device: Device, cpu: Device) -> None:
     model = replace(transformer(), blocks=[layer] * 3)
     x, results = np.random.default_rng(0).standard_normal((12, WIDTH), np.float32), []
     for handoff in ("segments", "doorbells"):
-        wishes = {"handoff": handoff, "expert_cache": 0.4, "chunk": WINDOW_ROWS}
+        wishes: dict[str, Any] = {"handoff": handoff, "expert_cache": 0.4, "chunk": WINDOW_ROWS}
         with closing(open_stage(model, device, cpu, range(1, 2), **wishes)) as stage:
             steps = (Batch((Span(0, 0, [0] * len(s)),), hidden=s) for s in np.split(x, [1, 2, 7]))
             results.append(np.concatenate([stage.step(batch).hidden for batch in steps]))

@@ -24,7 +24,8 @@ def open_subject(config: pytest.Config, settings: Settings, threads: int = THREA
 @cache
 def variants(config: pytest.Config) -> dict[str, Settings]:
     """The backend's own, under the user's settings, by a name for each."""
-    choice, named = _choice(config), {}
+    choice = _choice(config)
+    named: dict[str, Settings] = {}
     merged = [{**each, **_wishes(config)} for each in find_device(choice).variants()]
     for variant in merged:
         name = "-".join([choice.backend, *dict.fromkeys(variant.values())])

@@ -10,7 +10,7 @@ from esker.hooks.registry import find_architecture
 from esker.host.settings import read_settings
 from esker.nn.model import build_model, trace_layers
 from esker.nn.options import ModelOptions
-from esker.tensor import PAGES, WINDOW_ROWS, ops
+from esker.tensor import WINDOW_ROWS, ops
 from esker.tensor.fused import Fused
 
 from .any_op import case_for
@@ -19,7 +19,7 @@ from .timing import check_and_time
 
 pytestmark = pytest.mark.alone
 
-LATE = 128 * 1024
+EARLY, LATE = 100, 128 * 1024
 SEVERAL = 8
 
 
@@ -33,7 +33,7 @@ def model_of(path):
 def forms(op):
     sizes = ["row", "window", *["chunk"] * (not op.per_output or isinstance(op, ops.SelectRows))]
     parts = op.parts if isinstance(op, Fused) else [op]
-    has_position = any(part.state is PAGES or isinstance(part, ops.Rope) for part in parts)
+    has_position = any(part.state or isinstance(part, ops.Rope) for part in parts)
     return [(size, when) for size in sizes for when in ["early", *["late"] * has_position]]
 
 
@@ -60,7 +60,8 @@ def test_true_shapes(fast_device, cpu, rng, pytestconfig, op, size, when):
     context = model_of(pytestconfig.getoption("conformance_model")).context
     chunk = max(fast_device.info.prompt_rows, WINDOW_ROWS + 1)
     rows = min({"row": 1, "window": SEVERAL, "chunk": chunk}[size], context)
-    position = max(0, min(LATE, context) - rows) if when == "late" else 0
+    early = 0 if size == "chunk" else EARLY
+    position = min(early if when == "early" else LATE - rows, context - rows)
     require(fast_device, op, rows)
     # Its matrices get random values, so that a file on a slow disk is hardly read.
     case = case_for(hollowed(op, shrink=False), rows, position, rng)

@@ -118,9 +118,9 @@ def _bytes_held(case: Case) -> int:
 
 
 def _bytes_read(case: Case) -> int:
-    """0 for an op that touches only a few rows of what it is given."""
+    """0 for an op that touches only part of what it is given."""
     op = case.op
-    if isinstance(op, ops.Embed) or not op.outputs:
+    if isinstance(op, ops.Embed | ops.Convolution) or not op.outputs:
         return 0
     if isinstance(op, ops.Attention) and op.blocks:
         chosen = int((np.asarray(case.inputs[op.blocks]) >= 0).sum())

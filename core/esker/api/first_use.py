@@ -13,7 +13,7 @@ from ..placement.fallback import is_named
 from ..tensor import WINDOW_ROWS, Program
 from ..tensor.doorbell import Ring, with_doorbells
 from ..tensor.fused import Fused
-from ..tensor.ops import ExpertRows, Op
+from ..tensor.ops import ExpertRows, MatMul, Op
 from .devices import HOST_BACKEND, DeviceChoice, device_options, open_device
 
 log = logging.getLogger(__name__)
@@ -33,14 +33,14 @@ def open_checked(
         needed = _needed(device, settings, program)
         trials = _trials(device, needed)
         verdicts = Verdicts(device.info, options.settings)
-        faults = verdicts.faults(trials)
+        faults = _faults(verdicts, trials)
         if plainer := _plainer_settings(device, faults):
             on_failure.close()
             options = replace(options, settings={**options.settings, **plainer})
             device = on_failure.enter_context(open_device(choice, options))
             before, first = faults, verdicts
             verdicts = Verdicts(device.info, options.settings)
-            faults = verdicts.faults(trials)
+            faults = _faults(verdicts, trials)
             mended = {trial: fault for trial, fault in before.items() if trial not in faults}
             switches = ", ".join(map("=".join, plainer.items()))
             cost = f"takes the slower portable kernel ({switches})"
@@ -76,6 +76,23 @@ def _trials(device: Device, needed: list[Op]) -> list[Trial]:
         bank = next(op.bank for op in stand_ins if isinstance(op, ExpertRows))
         trials.append(Trial(replace(ring, bank=bank), 1))
     return trials
+
+
+def _faults(verdicts: Verdicts, trials: list[Trial]) -> dict[Trial, str]:
+    """Some builds mix their types in a hundred ways. Only a fault is a reason to try each."""
+    seen: set[object] = set()
+
+    def is_novel(trial: Trial) -> bool:
+        if not isinstance(trial.op, MatMul):
+            return True
+        weights = trial.op.weights
+        features: set[object] = {(trial.rows, weight.type, weight.shape) for weight in weights}
+        features.add((trial.rows, *(weight.shape for weight in weights)))
+        novel = not features <= seen
+        seen.update(features)
+        return novel
+
+    return verdicts.faults([*filter(is_novel, trials)]) and verdicts.faults(trials)
 
 
 def _plainer_settings(device: Device, faults: Mapping[Trial, str]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..tensor import BlockType, ExpertBank, Program, Tensor, Weight, ops
-from ..tensor.fused import fuse
+from ..tensor.fused import Fused, fuse
 
 _PLACES = frozenset({"offset", "offsets", "record_bytes", "layer", "first"})
 """Fields that differ from layer to layer, and select no kernel."""
@@ -50,11 +50,13 @@ def hollowed(op: ops.Op, *, shrink: bool) -> ops.Op:
         return Weight(weight.name, weight.type, shape, np.empty(0, np.uint8))
 
     match op:
+        case Fused():  # whose parts must still fit each other
+            return replace(op, parts=tuple(hollowed(part, shrink=False) for part in op.parts))
         case ops.Embed():
             return replace(op, weight=hollow(op.weight, _MOST_MATRIX_ROWS))
         case ops.MatMul():
             weights = tuple(hollow(weight, _MOST_MATRIX_ROWS) for weight in op.weights)
-            outs = tuple(op.x.like(weight.shape[0]) for weight in weights)
+            outs = tuple(op.x.like(weight.shape[0]) for weight in weights) if shrink else op.outs
             return replace(op, weights=weights, outs=outs)
         case ops.ExpertRows():
             gate, up, down = (hollow(part, op.bank.top_k + 1) for part in op.bank.parts)

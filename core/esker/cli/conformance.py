@@ -56,7 +56,7 @@ def conformance(
         old = read_report(compare) if compare else None
         path = _report_path(report, compare, request["backend"])
         file = _model_file(model) if model else None
-        selection = Selection(only=only or [], skip=skip or [], model=file and file.name)
+        selection = Selection(only=only or [], skip=skip or [], model=file.name if file else None)
         request |= selection.model_dump() | {"model": file and str(file), "repeat": repeat}
         new = Report(backend=request["backend"], machine=describe_machine(), selection=selection)
         supervisor = Supervisor("esker_conformance.suite_child", request, deadline)
