@@ -6,8 +6,8 @@ from esker.hooks import hookimpl
 
 @hookimpl
 def esker_backends() -> list[Backend]:
-    # Never chosen by `auto`: the device is often the processor, which the CPU backend runs better.
-    return [Backend("opencl", API_VERSION, _count, _open, priority=-1)]
+    # `auto` takes it only for a card that no vendor's own backend opens.
+    return [Backend("opencl", API_VERSION, _count, _open, priority=1)]
 
 
 def _count() -> int:

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,9 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from esker.device import Buffer, DeviceInfo, DeviceOptions, Event, Queue
-from esker.errors import DeviceError, MemoryBudgetError, UnavailableError
+from esker.errors import DeviceError, MemoryBudgetError
 from esker.host import available_memory, view
 from esker_simt import (
-    KERNELS,
     ROW_BUCKETS,
     Address,
     Launch,
@@ -26,9 +24,10 @@ from esker_simt import (
     source_hash,
 )
 
-from .discovery import takes_ptx
+from .building import compiler_input
+from .dialect import OWN_KERNELS, dialect_for
+from .identity import identity_of, unwrapped
 
-_OWN_KERNELS = Path(__file__).with_name("kernels")
 _CARD_OVERHEAD = 256 << 20  # OpenCL cannot tell what the driver takes
 _EXEC_INFO_SVM_PTRS = 0x11B6
 
@@ -67,12 +66,8 @@ class OpenClDevice(SimtDevice):
     def __init__(self, device: Any, index: int, options: DeviceOptions) -> None:
         super().__init__()
         on_cpu = bool(device.type & cl.device_type.CPU)
-        settings = dict(options.settings)
-        lanes = settings.pop("lanes", "16" if on_cpu else "32")
-        possible = ("32",) if takes_ptx(device) else ("16", "32", "64")
-        if settings or lanes not in possible:
-            raise UnavailableError(f"opencl has one setting here: lanes={' or '.join(possible)}.")
-        self.lanes = int(lanes)
+        self.dialect = dialect_for(device, options.settings)
+        self.lanes = self.dialect.lanes
         self._device = device
         with _reported():
             self._context = cl.Context([device])
@@ -84,7 +79,7 @@ class OpenClDevice(SimtDevice):
             "opencl",
             index,
             device.name.strip(),
-            f"{device.platform.name} {device.driver_version}, kernels {source_hash(_OWN_KERNELS)}",
+            f"{device.platform.name} {device.driver_version}, kernels {source_hash(OWN_KERNELS)}",
             free_memory=min(memory, available_memory()) if on_cpu else memory,
             overhead=0 if on_cpu else _CARD_OVERHEAD,
             maps_pinned=bool(
@@ -93,6 +88,8 @@ class OpenClDevice(SimtDevice):
             watchdog=not on_cpu,
             row_buckets=ROW_BUCKETS,
             prompt_rows=512 if on_cpu else 4096,
+            kind="processor" if on_cpu else "integrated" if device.host_unified_memory else "card",
+            identity=identity_of(device),
         )
 
     def _allocate(self, nbytes: int, flags: int) -> Buffer:
@@ -150,20 +147,18 @@ class OpenClDevice(SimtDevice):
             cl.enqueue_barrier(self._queues[queue], wait_for=[event.marker])
 
     def load_module(self, source: Source) -> Any:
-        flags = ["-cl-std=CL3.0", f"-DWARP={self.lanes}", *source.flags]
-        flags.append(f"-DINLINE_PTX={takes_ptx(self._device):d}")
         built = None
 
         def build() -> bytes:
             nonlocal built
-            includes = [f'-I "{folder}"' for folder in (KERNELS, _OWN_KERNELS)]
-            program: Any = cl.Program(self._context, source.path.read_text(encoding="utf-8"))
-            built = program.build(" ".join(flags + includes), cache_dir=False)
+            with compiler_input(source, self.dialect) as (text, options):
+                program: Any = cl.Program(self._context, text)
+                built = program.build(options, cache_dir=False)
             return bytes(built.binaries[0])
 
         with _reported(), warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             driver = self.info.name, self._device.platform.name, self._device.driver_version
-            binary = cached_binary((driver, source.digest(_OWN_KERNELS), flags), build)
+            binary = cached_binary((driver, source.digest(OWN_KERNELS), self.dialect), build)
             return built or cl.Program(self._context, [self._device], [binary]).build()
 
     def find_kernel(self, module: Any, symbol: str) -> Any:
@@ -180,8 +175,7 @@ class OpenClDevice(SimtDevice):
         if kernel.int_ptr not in self._announced:
             pointers = (ctypes.c_void_p * len(self._allocations))(*self._allocations)
             size = ctypes.c_size_t(ctypes.sizeof(pointers))
-            # pyopencl does not wrap this call, but its module leads to the loader that it uses.
-            call = ctypes.CDLL(cl._cl.__file__).clSetKernelExecInfo
+            call = unwrapped("clSetKernelExecInfo")
             if status := call(ctypes.c_void_p(kernel.int_ptr), _EXEC_INFO_SVM_PTRS, size, pointers):
                 raise DeviceError(f"clSetKernelExecInfo gave {status}. Update the driver.")
             self._announced.add(kernel.int_ptr)

@@ -4,18 +4,12 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from esker.errors import UnavailableError
-
-_NEEDED = ("cl_khr_subgroup_shuffle", "cl_intel_required_subgroup_size")
-
-
-def takes_ptx(device: Any) -> bool:
-    return "cl_nv_device_attribute_query" in device.extensions
 
 
 @contextmanager
@@ -38,30 +32,44 @@ def _packaged_driver_offered() -> Iterator[None]:
 
 @cache
 def usable_devices() -> list[Any]:
-    """Cards first."""
+    """Cards first, and each under the best of its drivers alone."""
     try:
         import pyopencl as cl
     except ImportError as error:
         raise UnavailableError(f"OpenCL needs pyopencl ({error}). Install it.") from error
-    try:
-        with _packaged_driver_offered():
-            platforms = cl.get_platforms()
-        found = [device for platform in platforms for device in platform.get_devices()]
-    except cl.Error:
-        found = []
+    found = []
+    with suppress(cl.Error), _packaged_driver_offered():
+        for platform in cl.get_platforms():
+            with suppress(cl.Error):  # a driver whose card is gone must not hide the others
+                found += platform.get_devices()
     if not found:
         raise UnavailableError(
             "No OpenCL driver was found. Install your card's, or esker-opencl[cpu] for the CPU."
         )
-    usable = [
-        device
-        for device in found
-        if device.svm_capabilities
-        and (takes_ptx(device) or all(name in device.extensions for name in _NEEDED))
-    ]
+    usable = [device for device in found if _shares_memory(device)]
     if not usable:
         raise UnavailableError(
-            f"{found[0].name} lacks shared virtual memory, {' or '.join(_NEEDED)}."
+            f"{found[0].name} lacks shared virtual memory."
             " Update its driver, or use another backend."
         )
-    return sorted(usable, key=lambda device: not device.type & cl.device_type.GPU)
+    return best_of_each(usable)
+
+
+def best_of_each(devices: list[Any]) -> list[Any]:
+    import pyopencl as cl
+
+    from .dialect import dialect_for
+    from .identity import identity_of
+
+    def rank(device: Any) -> tuple[bool, ...]:
+        without_warps = dialect_for(device, {}).shuffles == "local"
+        return not device.type & cl.device_type.GPU, device.host_unified_memory, without_warps
+
+    best: dict[object, Any] = {}
+    for device in sorted(devices, key=rank):
+        best.setdefault(identity_of(device) or device.int_ptr, device)
+    return list(best.values())
+
+
+def _shares_memory(device: Any) -> bool:
+    return not device.version.startswith("OpenCL 1") and bool(device.svm_capabilities)

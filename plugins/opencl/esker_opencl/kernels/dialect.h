@@ -34,16 +34,27 @@ typedef long i64;
 #define SYSTEM_FENCE() mem_fence(CLK_GLOBAL_MEM_FENCE)
 #endif
 
+// dialect.py picks the forms of SHUFFLE_XOR and DOT4.
+#if defined(SHUFFLES_PTX)
 // NVIDIA's driver has no sub-groups, but its warps are there all the same.
-#if INLINE_PTX
 #define WARP_SIZED
 DEV float SHUFFLE_XOR(float value, int mask) {
   asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(value) : "r"(mask));
   return value;
 }
-#else
+#elif defined(SHUFFLES_SUB_GROUPS)
 #define WARP_SIZED __attribute__((intel_reqd_sub_group_size(WARP)))
 #define SHUFFLE_XOR(value, mask) sub_group_shuffle_xor(value, (uint)(mask))
+#else
+// Every thread of the block must call this. local_shuffles.py adds the first argument.
+#define WARP_SIZED
+DEV float SHUFFLE_XOR(LOCAL float* exchange, float value, int mask) {
+  exchange[TID] = value;
+  SYNC();
+  value = exchange[TID ^ mask];
+  SYNC();
+  return value;
+}
 #endif
 
 #define FMA fma
@@ -83,7 +94,25 @@ DEV u16 to_half(float value) {
   return bits;
 }
 
+#if defined(__AMDGCN__) && defined(__has_builtin)
+#define AMD_HAS(name) __has_builtin(__builtin_amdgcn_##name)
+#else
+#define AMD_HAS(name) 0
+#endif
+
 DEV int DOT4(int a, int b, int sum) {
-  UNROLL for (int shift = 0; shift < 32; shift += 8) sum += (char)(a >> shift) * (char)(b >> shift);
+#if defined(DOT_PTX)
+  asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
   return sum;
+#elif AMD_HAS(sudot4)  // RDNA 3 and later
+  return __builtin_amdgcn_sudot4(true, a, true, b, sum, false);
+#elif AMD_HAS(sdot4)
+  return __builtin_amdgcn_sdot4(a, b, sum, false);
+#elif defined(DOT_KHR) && defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
+  return sum + dot_4x8packed_ss_int((u32)a, (u32)b);
+#else
+  // Intel's compiler makes one dp4a of this. From shifted bytes it would first pack them again.
+  const char4 x = as_char4(a), y = as_char4(b);
+  return sum + x.s0 * y.s0 + x.s1 * y.s1 + x.s2 * y.s2 + x.s3 * y.s3;
+#endif
 }
