@@ -81,10 +81,10 @@ DEV Words read_fresh_words(GLOBAL const void* p) {
 SYCL_EXTERNAL int __spirv_SDotKHR(int a, int b, int packing);
 DEV int DOT4(int a, int b, int sum) { return sum + __spirv_SDotKHR(a, b, 0); }
 #else
+// Written so, Intel's compiler for cards finds the instruction itself, and repacks no bytes.
 DEV int DOT4(int a, int b, int sum) {
-  UNROLL for (int shift = 0; shift < 32; shift += 8) {
-    sum += (signed char)(a >> shift) * (signed char)(b >> shift);
-  }
-  return sum;
+  typedef signed char Bytes __attribute__((ext_vector_type(4)));
+  const Bytes x = __builtin_bit_cast(Bytes, a), y = __builtin_bit_cast(Bytes, b);
+  return sum + x.s0 * y.s0 + x.s1 * y.s1 + x.s2 * y.s2 + x.s3 * y.s3;
 }
 #endif
