@@ -22,6 +22,10 @@ NATIVE_FOLDERS = ("core", "backends", "plugins", "conformance", "benchmarks", "t
 NATIVE_SUFFIXES = (".h", ".c", ".cpp", ".cu")
 CONFORMANCE_BACKENDS = ("cpu", "opencl")
 OTHER_SYCL_SETTINGS = (("lanes=32", "graphs=off"), ("lanes=64", "dot=portable"))
+EVERY_KERNEL_FILE = (
+    "test_rows or test_sample or test_streams or test_mixers or test_sparse or test_expert_op"
+    " or (test_matrices and Q4_K)"
+)
 OPTIONS_WITH_VALUES = ("-k", "-m", "-p", "--backend", "--deselect", "--ignore", "--basetemp")
 STEP_SECONDS = 75 * 60
 NO_TESTS_SELECTED = 5
@@ -45,6 +49,16 @@ def lint_steps() -> Steps:
     }
 
 
+def sycl_steps() -> Steps:
+    """In two processes, since most of the time goes to a compiler that uses one core."""
+    suite = ["esker", "conformance", "--backend", "sycl", "--jobs", "2", "--repeat", "1"]
+    steps = {"conformance on sycl": suite}
+    for settings in OTHER_SYCL_SETTINGS:
+        options = [f"--option={setting}" for setting in settings]
+        steps[f"sycl with {', '.join(settings)}"] = [*suite, *options, "--only", EVERY_KERNEL_FILE]
+    return steps
+
+
 def plan(arguments: list[str]) -> Steps:
     pytest = ["pytest", *(["-m", ""] if "--full" in arguments else [])]
     has_paths = False
@@ -62,6 +76,10 @@ def plan(arguments: list[str]) -> Steps:
         return steps | {"conformance": [*pytest, "conformance"]}
     for backend in CONFORMANCE_BACKENDS:
         steps[f"conformance on {backend}"] = [*pytest, "conformance", "--backend", backend]
+    if arguments == ["--full"]:
+        return steps | sycl_steps()
+    if "--full" in arguments:
+        steps["conformance on sycl"] = [*pytest, "conformance", "--backend", "sycl"]
     return steps
 
 

@@ -19,6 +19,14 @@ def test_full_clears_the_marker_filter():
     assert {tuple(run[:2]) for run in pytest_runs(["--full"])} == {("-m", "")}
 
 
+def test_only_full_checks_sycl_and_at_every_lane_count():
+    assert not any("sycl" in command for command in plan([]).values())
+    runs = [command for command in plan(["--full"]).values() if "sycl" in command]
+    lanes = [[word for word in run if "lanes" in word] for run in runs]
+    assert lanes == [[], ["--option=lanes=32"], ["--option=lanes=64"]]
+    assert ["-m", "", "-x", "conformance", "--backend", "sycl"] in pytest_runs(["--full", "-x"])
+
+
 def test_a_path_is_relative_to_the_caller_and_runs_alone(tmp_path, monkeypatch):
     (tmp_path / "test_a.py").touch()
     monkeypatch.chdir(tmp_path)
