@@ -14,7 +14,7 @@ from esker.host import map_zeros
 from esker_simt import ROW_BUCKETS, Launch, SimtDevice, Source, source_hash
 
 from .compiler import LANES, OWN_KERNELS, build_cubin, compiler_version
-from .graphs import Call, Graphs, quietly
+from .graphs import Call, Graph, quietly
 from .management import MemoryMeter, card_status, check_driver
 from .overrides import overrides_for
 
@@ -172,7 +172,7 @@ class CudaDevice(SimtDevice):
             for call in calls:
                 call.queue(stream)
 
-        work = Graphs(calls, stream, self._side_streams).replay if graph else queue_each
+        work = Graph(calls, stream, self._side_streams).replay if graph and calls else queue_each
         return partial(self._call, work)
 
     @_on_card

@@ -1,4 +1,4 @@
-"""Queues launches one by one, or as graphs."""
+"""Queues launches one by one, or as a graph."""
 
 import ctypes
 import weakref
@@ -9,9 +9,6 @@ from typing import Any
 from cupy_backends.cuda.api import driver, runtime
 
 from esker_simt import Address, Launch
-
-_FIRST_PIECE, _GROWTH = 48, 4
-"""The card waits while a graph is submitted, so a small one goes first and hides the next."""
 
 
 def quietly(destroy: Callable[[int], None], handle: int) -> None:
@@ -38,7 +35,7 @@ class Call:
         driver.launchKernel(self._function, *self._shape, 0, stream, pointers, 0)
 
 
-class Graphs:
+class Graph:
     """Calls that may run side by side become branches, captured through `side_streams`."""
 
     def __init__(self, calls: Sequence[Call], stream: int, side_streams: Sequence[int]) -> None:
@@ -48,26 +45,18 @@ class Graphs:
             if not call.beside_last:
                 groups.append([])
             groups[-1].append(call)
-        self._pieces, start, size = [], 0, _FIRST_PIECE
-        while start < len(groups):
-            self._pieces.append(self._capture(groups[start : start + size]))
-            start, size = start + size, size * _GROWTH
-
-    def replay(self) -> None:
-        for piece in self._pieces:
-            runtime.graphLaunch(piece, self._stream)
-
-    def _capture(self, groups: Sequence[Sequence[Call]]) -> int:
-        runtime.streamBeginCapture(self._stream)
+        runtime.streamBeginCapture(stream)
         try:
             for group in groups:
                 self._branch(group)
         finally:
-            captured = runtime.streamEndCapture(self._stream)
-        executable: int = runtime.graphInstantiate(captured)
+            captured = runtime.streamEndCapture(stream)
+        self._executable = runtime.graphInstantiate(captured)
         runtime.graphDestroy(captured)
-        weakref.finalize(self, quietly, runtime.graphExecDestroy, executable)
-        return executable
+        weakref.finalize(self, quietly, runtime.graphExecDestroy, self._executable)
+
+    def replay(self) -> None:
+        runtime.graphLaunch(self._executable, self._stream)
 
     def _branch(self, calls: Sequence[Call]) -> None:
         streams = [self._stream, *self._side_streams][: len(calls)]

@@ -1,0 +1,78 @@
+"""The options that change what a model computes, and metadata that no model could have."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from esker.device import ReferenceDevice
+from esker.errors import EskerError, ModelFileError
+from esker.hooks.registry import find_architecture
+from esker.nn.model import build_model, trace_layers
+from esker.nn.options import ModelOptions
+from esker.tensor import ops
+from esker_conformance.case import row_errors
+from esker_conformance.tiny import read_in_chunks, running, some_tokens, transformer_file
+from esker_conformance.tiny_flash import flash_file
+
+
+def built(file, **options):
+    return build_model(find_architecture(file), file, ModelOptions(**options))
+
+
+def changed(file, changes):
+    own = {f"{file.architecture}.{key}": value for key, value in changes.items()}
+    return replace(file, metadata={**file.metadata, **own})
+
+
+def traced(model):
+    return trace_layers(model, range(len(model.blocks)))
+
+
+def logits(model):
+    device = ReferenceDevice()
+    with running(model, device, device) as pipeline:
+        return read_in_chunks(pipeline, 0, some_tokens(0), [0, 60])
+
+
+def test_a_larger_budget_changes_only_the_positions_past_the_smaller():
+    errors = row_errors(logits(built(flash_file(), indexer_budget=64)), logits(built(flash_file())))
+    assert errors[:35].max() == 0
+    assert errors[35:].min() > 0
+
+
+def test_yarn_lengthens_the_context_and_stretches_only_slow_pairs():
+    plain, stretched = built(flash_file()), built(flash_file(), yarn=4)
+    assert stretched.context == 4 * plain.context
+    before, after = (
+        next(op for op in traced(model)[0].ops if isinstance(op, ops.Rope))
+        for model in (plain, stretched)
+    )
+    assert (after.turns.decode() / before.turns.decode())[[0, -1]] == pytest.approx([1, 0.25])
+    assert after.gain == pytest.approx(1.1386294)
+
+
+@pytest.mark.parametrize(("kv", "bits"), [("f16", 32), ("q8", 17), ("k8v4", 13)])
+def test_a_format_takes_its_bits_for_a_key_and_a_value(kv, bits):
+    assert traced(built(transformer_file(), kv=kv))[1].page.nbytes == 3 * 64 * 128 * bits // 8
+
+
+@pytest.mark.parametrize(
+    ("file", "budget", "message"),
+    [(transformer_file, 64, "has no indexer"), (flash_file, 30, "a multiple of 4")],
+)
+def test_a_budget_that_cannot_apply_is_refused(file, budget, message):
+    with pytest.raises(EskerError, match=message):
+        built(file(), indexer_budget=budget)
+
+
+@pytest.mark.parametrize("key", [key.split(".", 1)[1] for key in list(flash_file().metadata)[1:]])
+@pytest.mark.parametrize("value", [0, 2**32 - 1, "text", np.array([], np.int32)], ids=repr)
+def test_any_wrong_key_gives_a_model_or_one_line(key, value):
+    try:
+        model = built(changed(flash_file(), {key: value}))
+    except ModelFileError as error:
+        assert str(error).startswith("tiny: ")
+        assert "\n" not in str(error)
+    else:
+        assert traced(model)[0].outputs["logits"].width == 301
