@@ -1,11 +1,11 @@
 // Experts times a window. BID_Y is a pair of a row and one of its choices.
-#define COLUMNS 4
+#define COLUMNS (WARP > 16 ? 4 : 2)
 #define ROW_TILE 1
 #include "activations.h"
 #include "team.h"
 
-#define FUSED_TEAM 16
 #define FUSED_WIDTH 32  // hidden values in a block, which is what one int8 scale covers
+#define FUSED_TEAM (THREADS * COLUMNS / (2 * FUSED_WIDTH))
 #define MATVEC_TEAM 8
 #define MATVEC_THREADS 128
 
@@ -20,25 +20,26 @@ DEV void multiply_row(Operands in, GLOBAL const u8* columns[COLUMNS], int row, i
   UNROLL for (int c = 0; c < COLUMNS; c++) sums[0][c] = lane_sum(sums[0][c], team);
 }
 
-// For gate and up of one type. A team takes two rows of each.
+// For gate and up of one type. A team takes the same rows of both.
 KERNEL(expert_gate_up, THREADS, GLOBAL const u8* values, GLOBAL const float* scales,
        GLOBAL const u8* codebook, int groups, int row_bytes, GLOBAL const int* ids,
        GLOBAL const u64* table, int top_k, GLOBAL float* out, int width, GLOBAL u32* out_codes,
        GLOBAL float* out_scales) {
   SHARED(float, hidden, FUSED_WIDTH);
-  const int pair = BID_Y, own = 2 * (TID / FUSED_TEAM);
+  const int pair = BID_Y, own = COLUMNS / 2 * (TID / FUSED_TEAM);
   GLOBAL const u8* gate = matrix_of(table, ids[pair], 0);
   GLOBAL const u8* up = matrix_of(table, ids[pair], 1);
   if (!gate) return;
 
   const Operands in = {values, scales, codebook, groups, row_bytes};
-  const int first = (BID_X * FUSED_WIDTH + own) * row_bytes, second = first + row_bytes;
-  GLOBAL const u8* columns[COLUMNS] = {gate + first, up + first, gate + second, up + second};
+  GLOBAL const u8* columns[COLUMNS];
+  UNROLL for (int c = 0; c < COLUMNS; c++) {
+    columns[c] = (c % 2 ? up : gate) + (BID_X * FUSED_WIDTH + own + c / 2) * row_bytes;
+  }
   float sums[1][COLUMNS];
   multiply_row(in, columns, pair / top_k, FUSED_TEAM, sums);
-  if (TID % FUSED_TEAM == 0) {
-    hidden[own] = silu(sums[0][0]) * sums[0][1];
-    hidden[own + 1] = silu(sums[0][2]) * sums[0][3];
+  UNROLL for (int c = 0; c < COLUMNS; c += 2) {
+    if (TID % FUSED_TEAM == 0) hidden[own + c / 2] = silu(sums[0][c]) * sums[0][c + 1];
   }
   SYNC();
 

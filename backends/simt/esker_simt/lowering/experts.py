@@ -12,7 +12,7 @@ from .weight_types import TYPES, prompt_tiling, readable, row_of, source_for
 _GATE, _UP, _DOWN = range(3)
 # As in expert_window.c.
 _FUSED_WIDTH = 32
-_MATVEC_THREADS, _MATVEC_COLUMNS = 128, 64
+_MATVEC_THREADS, _MATVEC_TEAMS = 128, 16
 
 _Multiply = Callable[[int, Codes, int, Argument], None]
 """Takes the part, its input, the pairs that share a row of that, and its output."""
@@ -53,7 +53,8 @@ def _window_multiplier(op: ops.ExpertRows, b: Builder) -> _Multiply:
         weight = op.bank.parts[part]
         n, source = weight.shape[1], source_for("expert_window.c", weight.type)
         arguments = *x, *row_of(weight, b), op.ids, op.bank.table, part, pairs_per_input, out, n
-        blocks = blocks_for(n, _MATVEC_COLUMNS), b.rows(op.x) * op.bank.top_k
+        columns = 4 if b.target.lanes > 16 else 2
+        blocks = blocks_for(n, _MATVEC_TEAMS * columns), b.rows(op.x) * op.bank.top_k
         b.launch(source, "expert_matvec", blocks, *arguments, threads=_MATVEC_THREADS)
 
     return multiply
