@@ -48,9 +48,12 @@ def plan_for(name, device, cpu, **wishes):
     if "expert_cache" in wishes and device.info.is_host:
         pytest.skip("unsupported: the CPU has no expert cache")
     try:
-        return plan_stage(model, range(len(model.blocks)), Machine.around(device, cpu), wanted)
+        plan = plan_stage(model, range(len(model.blocks)), Machine.around(device, cpu), wanted)
     except UnavailableError as error:
         pytest.skip(f"unsupported: {error}")
+    if "expert_cache" in wishes and not plan.window.banks:
+        pytest.skip("unsupported: it runs none of these experts")
+    return plan
 
 
 @contextmanager
@@ -150,8 +153,8 @@ def test_state_in_ram_commits_forks_saves_and_loads(device, cpu, wishes):
 def test_a_prompt_goes_on_in_the_smallest_room(device, cpu):
     """In parts of 64 rows, with each layer's experts arriving in several waves."""
     plan = plan_for("flash", device, cpu, expert_cache=0.25, handoff="segments", chunk=64)
-    if not plan.prompts or not plan.window.banks:
-        pytest.skip("unsupported: it streams no experts")
+    if not plan.prompts:
+        pytest.skip("unsupported: it takes only windows")
     largest = max(bank.record_bytes for bank in plan.window.banks)
     small = replace(plan.prompts[0], staging_bytes=2 * largest)
     with running(replace(plan, chunk=128, prompts=(small,)), device, cpu) as pipeline:

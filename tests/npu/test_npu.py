@@ -1,5 +1,6 @@
 """A device with fixed shapes, BF16 only, two ops and its own address space serves models."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,10 +8,13 @@ import numpy as np
 import pytest
 
 import esker
+from esker.device import ReferenceDevice
 from esker.tensor import BLOCK_TYPES
+from esker_conformance.test_matrices import matmul_case
 from esker_conformance.tiny import assert_agree, some_tokens
 from tests.api.rig import model_file, save
 from tests.cli.shell import esker as command
+from tests.npu.esker_npu.device import Npu
 from tests.npu.esker_npu.unit import to_bf16
 from tests.plugins import installed
 from tests.scripts.test_public_names import private_names
@@ -78,3 +82,13 @@ def test_it_passes_conformance_at_its_precision():
     assert (outcome.status, outcome.report["failed"]) == (0, 0)
     assert outcome.report["passed"] > 20
     assert outcome.report["device"]["precision"] == "bfloat16"
+
+
+@pytest.mark.parametrize("scale", [1.0, 1.01])
+def test_its_precision_hides_no_real_fault(scale):
+    """Against the reference with no int8 in it, one part in a hundred shows."""
+    case = matmul_case(np.random.default_rng(0), ["Q2_0", "F16"], 32, 1280, [65, 31])
+    actual = replace(case, op=replace(case.op, scale=scale)).run(npu := Npu())
+    expected = case.run(ReferenceDevice(npu.info.precision))
+    with pytest.raises(AssertionError) if scale > 1 else nullcontext():
+        case.compare(actual, expected, npu.info.tolerance(case.op))

@@ -1,6 +1,6 @@
 """The interface between the core and a backend."""
 
-from .host import HostDevice, ReferenceDevice
+from .host import HostDevice
 from .interface import (
     API_VERSION,
     Backend,
@@ -14,6 +14,7 @@ from .interface import (
     ExpertWorker,
     Queue,
 )
+from .reference import ReferenceDevice
 
 __all__ = [
     "API_VERSION",

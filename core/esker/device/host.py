@@ -1,18 +1,14 @@
 """Devices that compute in host memory, at once, on the calling thread."""
 
 import ctypes
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import MemoryBudgetError
-from ..host import available_memory, map_zeros, view
-from ..tensor import Bindings, Program
-from ..tensor.ops import Op
-from ..tensor.reference import Frame, evaluate, has_reference
-from .interface import Buffer, Device, DeviceInfo, Event, Executable, Queue
+from ..host import map_zeros, view
+from .interface import Buffer, Device, Event, Queue
 
 
 class _Done:
@@ -52,31 +48,3 @@ class HostDevice(Device):
 
     def after(self, event: Event, queue: Queue = Queue.MAIN) -> None:
         pass
-
-
-@dataclass(frozen=True)
-class _Interpreter:
-    program: Program
-    bindings: Bindings
-
-    def launch(self, rows: int, outputs: int) -> None:
-        frame = Frame(self.bindings, rows, outputs)
-        with np.errstate(all="ignore"):  # dead rows may hold anything
-            for op in self.program.ops:
-                if outputs or not op.per_output:
-                    evaluate(op, frame)
-
-
-class ReferenceDevice(HostDevice):
-    """Runs the float64 references: slow, and right by definition."""
-
-    def __init__(self) -> None:
-        self.info = DeviceInfo(
-            "reference", 0, "float64 references", np.__version__, available_memory(), is_host=True
-        )
-
-    def supports(self, op: Op) -> bool:
-        return has_reference(op)
-
-    def compile(self, program: Program, bindings: Bindings) -> Executable:
-        return _Interpreter(program, bindings)

@@ -13,7 +13,7 @@ from ..tensor.ops import Op
 
 API_VERSION = 1
 
-_LAST_PLACE = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
+_LAST_PLACE = {"float32": 0.0, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class DeviceInfo:
     fixed_shapes: bool = False
     """It takes no row count but those of `row_buckets`, so prompts are read in windows."""
     precision: Literal["float32", "float16", "bfloat16"] = "float32"
-    """What it computes in. With 16 bits it need not round activations to int8."""
+    """What it computes in. With 16 bits, that takes the place of rounding activations to int8."""
     kind: Literal["card", "integrated", "processor"] = "card"
     """`--backend auto` prefers them in this order, and leaves a processor to the CPU backend."""
     identity: str | None = None
@@ -57,11 +57,7 @@ class DeviceInfo:
 
     def tolerance(self, op: Op) -> float:
         """How far it may stray from the op's reference, at the precision that it declares."""
-        if self.precision == "float32":
-            return op.tolerance
-        # An op's own tolerance allows for a few int8 codes that round the other way. A device
-        # that leaves that rounding out differs in all of them.
-        return 10 * op.tolerance + _LAST_PLACE[self.precision] ** 2
+        return op.tolerance + _LAST_PLACE[self.precision] ** 2
 
 
 @dataclass(frozen=True)
