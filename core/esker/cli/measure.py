@@ -49,7 +49,8 @@ def bench(
             build, model, stream = stack.enter_context(making)
             ids = stream if ids is None else ids
         runtime = stack.enter_context(closing(open_runtime(model, **options, cache_profile=False)))
-        report = measure.bench(runtime, ids, prompt, warm, decode) | {"synthetic": build}
+        report = measure.bench(runtime, ids, prompt, warm, decode)
+    report["synthetic"] = build
     if keep:
         print(f"The synthetic file is kept, until you delete it, at {model}", file=sys.stderr)
     if as_json:

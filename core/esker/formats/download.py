@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from huggingface_hub import errors, get_hf_file_metadata, get_session, hf_raise_for_status
-from huggingface_hub.utils import build_hf_headers
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from ..errors import ModelFileError
 from .model_file import quoted

@@ -149,5 +149,5 @@ def _target_rms(entry: Entry) -> float:
 def _float_bytes(values: NDArray[Any], kind: BlockType) -> Bytes:
     floats = np.ascontiguousarray(values, "<f4")
     if kind == BF16:
-        return (floats.view("<u4") >> 16).astype("<u2").view(np.uint8)
+        return np.ascontiguousarray(floats.view("<u2")[1::2]).view(np.uint8)  # the upper halves
     return (floats.astype("<f2") if kind == F16 else floats).view(np.uint8)
