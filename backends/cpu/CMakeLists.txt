@@ -9,6 +9,8 @@ install(FILES csrc/esker_cpu.h DESTINATION esker_cpu)
 set(kernels product attention convolution delta_rule experts gates matmul rowwise run sample
     select_blocks)
 list(TRANSFORM kernels REPLACE "(.+)" "csrc/\\1.cpp")
+# Most of a small file's time goes on the intrinsics' headers, so those files are compiled as one.
+set_source_files_properties(csrc/product.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # probe.cpp must check every feature that these flags allow.
 function(instruction_set name)
@@ -17,7 +19,8 @@ function(instruction_set name)
   # Only the source fuses multiplies with adds, so that every path rounds a row alike.
   target_compile_options(${name} PRIVATE -O3 -ffp-contract=off -fno-math-errno -Wno-psabi ${ARGN})
   target_link_libraries(${name} PRIVATE esker_cpu_common Threads::Threads)
-  set_target_properties(${name} PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
+  set_target_properties(${name} PROPERTIES
+    VISIBILITY_INLINES_HIDDEN ON UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   install(TARGETS ${name} LIBRARY DESTINATION esker_cpu)
 endfunction()
 

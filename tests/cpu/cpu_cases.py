@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from esker.tensor import (
+    BLOCK_TOKENS,
     BLOCK_TYPES,
     EXPERTS,
     MAX_SEQUENCES,
@@ -20,9 +21,10 @@ from esker.tensor import (
     Program,
     Tensor,
     Weight,
+    kv,
     ops,
 )
-from esker.tensor.operands import KVLayout
+from esker.tensor.operands import BlockKeyLayout, KVLayout
 from esker_conformance.weights import TYPES
 from esker_conformance.weights import random_weight as unfenced_weight
 
@@ -106,23 +108,86 @@ def experts(rng, rows, names):
     return case
 
 
-def attention(rng, positions, sequences, size, group):
-    """Positions that were never written hold NaN."""
-    case, layout = Case(len(positions)), KVLayout(0, 2, size)
+def give_pages(case, layout, positions, sequences, fill):
+    """`fill(page, tokens)` writes what came before the rows. The rest of a page holds NaN."""
     pages, entries = [], []
     for sequence in set(sequences):
         written = min(p for p, s in zip(positions, sequences, strict=True) if s == sequence)
         for page in range(max(positions) // PAGE_TOKENS + 1):
-            pages.append(rng.normal(size=(2, 2, PAGE_TOKENS, size)).astype(np.float16))
-            pages[-1][:, :, max(0, written - page * PAGE_TOKENS) :] = np.nan
+            pages.append(np.full(layout.nbytes, 255, np.uint8))
+            if (tokens := min(PAGE_TOKENS, written - page * PAGE_TOKENS)) > 0:
+                fill(pages[-1], tokens)
             entries.append(page * MAX_SEQUENCES + sequence)
     case.pools[PAGES.name] = np.array(pages), entries
-    where = case.given(positions), case.given(sequences), layout
+    return case.given(positions), case.given(sequences), layout
+
+
+def some_blocks(rng, position, budget):
+    complete, rest = divmod(position + 1, BLOCK_TOKENS)
+    blocks = [*np.sort(rng.permutation(complete)[:budget]), *[complete] * bool(rest)]
+    return blocks + [-1] * (budget + 1 - len(blocks))
+
+
+def attention(rng, positions, sequences, size, group, format="f16", budget=0):
+    case, layout = Case(len(positions)), KVLayout(0, 2, size, format)
+
+    def fill(page, tokens):
+        for side in (kv.KEYS, kv.VALUES):
+            kv.write(layout, page, side, slice(tokens), rng.normal(size=(2, tokens, size)))
+
+    where = give_pages(case, layout, positions, sequences, fill)
+    blocks = case.given([some_blocks(rng, at, budget) for at in positions]) if budget else None
     keys, values, queries = (
         case.given(rng.normal(size=(case.rows, heads * size))) for heads in (2, 2, 2 * group)
     )
-    attend = ops.Attention(queries, *where, 2 / size**0.5, queries.like())
+    attend = ops.Attention(queries, *where, 2 / size**0.5, queries.like(), blocks)
     case.ops = (ops.StoreKV(keys, values, *where), attend)
+    return case
+
+
+def selection(rng, positions, sequences, heads, budget):
+    """On small whole numbers, whose sums are exact in any order."""
+    case, layout = Case(len(positions)), BlockKeyLayout(0, 32)
+
+    def fill(page, tokens):
+        keys = page.view(np.float16)[: tokens // BLOCK_TOKENS * 32]
+        keys[:] = rng.integers(-9, 10, len(keys))
+
+    where = give_pages(case, layout, positions, sequences, fill)
+    keys, queries = (case.given(rng.integers(-9, 10, (case.rows, 32 * n)) / 1) for n in (1, heads))
+    select = ops.SelectBlocks(queries, *where, max(positions) + 1, Tensor(budget + 1, np.int32))
+    case.ops = (ops.StoreBlockKeys(keys, *where), select)
+    return case
+
+
+def convolution(rng, positions, sequences, settled, dilation):
+    case, widths = Case(len(positions)), (3, 1100)
+    state = rng.normal(size=(3, 3 * dilation, sum(widths))).astype(np.float32)
+    case.pools[STATES.name] = state, [0, 1, 63]
+    x = case.given(rng.normal(size=(case.rows, sum(widths))))
+    where = [case.given(column) for column in (positions, sequences, settled)]
+    taps = random_weight(rng, "F32", 4, sum(widths))
+    case.ops = (ops.Convolution(x, *where, taps, dilation, True, 0, tuple(map(Tensor, widths))),)
+    return case
+
+
+def streams(rng, rows):
+    """Of a width that is no whole number of vectors."""
+    case = Case(rows)
+    x, y, branch, strengths = (
+        case.given(rng.normal(0, 3, (rows, width))) for width in (3 * 37, 3 * 37, 37, 3)
+    )
+    stored = np.zeros((rows, 192), np.uint8)
+    stored[:, :180] = random_weight(rng, "IQ4_NL", rows, 320).data
+    case.ops = (
+        *(ops.Gate(x, y, silu, x.like()) for silu in (False, True)),
+        ops.MixStreams(x, y, branch.like()),
+        ops.Inject(x, branch, strengths, 2, x.like()),
+        ops.MatchStreams(x, y, branch, x.like()),
+        ops.RmsNorm(x, random_weight(rng, "F32", 3, 37), 1e-6, x.like()),
+        ops.TakeRuns(x, 30, 7, 37, Tensor(21)),
+        ops.DecodeRows(case.given(stored.view(np.int32)), TYPES["IQ4_NL"], Tensor(320)),
+    )
     return case
 
 

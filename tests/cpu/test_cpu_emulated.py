@@ -16,7 +16,7 @@ from test_cpu_kernels import BACKEND, CASES, assert_matches_reference, cases
 rng = np.random.default_rng(0)
 with BACKEND.open(0, DeviceOptions(2)) as device:
     for name, (build, *arguments) in CASES.items():
-        if name.endswith(("-1", "-11", "-7", "-64x2", "-window")):
+        if name.endswith(("-1", "-11", "-7", "-64x2", "-window", "-k8v4-150")):
             assert_matches_reference(build(rng, *arguments), device)
     assert_matches_reference(cases.sample(rng, rng.normal(size=(31, 1003))), device)
     print(device.info.driver.split()[0])

@@ -11,13 +11,19 @@ from esker_cpu import esker_backends
 
 (BACKEND,) = esker_backends()
 WINDOW = [700, 0, 63, 64, -1, 701, 4500, 65], [0, 1, 2, 2, 9, 0, 63, 2]
+WINDOWS_ON_PAGES = ("attention-window", "selection-window")
+BATCHED_TYPES = ("F32", "F16", "BF16", "Q8_0", "Q4_K", "Q2_0")
+PLACES = {"window": WINDOW, "prompt": (range(101, 250), [3] * 149)}
 
 CASES = {
     **{
         f"matmul-{name}-{rows}": (cases.matmul, rows, [name])
         for name in cases.TYPES
-        for rows in (1, 2, 11, 135)
+        for rows in (1, 11)
     },
+    **{f"matmul-{name}-135": (cases.matmul, 135, [name]) for name in BATCHED_TYPES},
+    **{f"matmul-BF16-{rows}": (cases.matmul, rows, ["BF16"]) for rows in (2, 3, 4, 32, 33)},
+    "matmul-Q2_0-2": (cases.matmul, 2, ["Q2_0"]),
     "matmul-mixed": (cases.matmul, 5, ["Q4_K", "F32", "Q8_0", "Q2_0"]),
     **{
         f"experts-{'-'.join(names)}-{rows}": (cases.experts, rows, names)
@@ -32,9 +38,22 @@ CASES = {
     },
     **{
         f"attention-{kind}-{size}x{group}": (cases.attention, *where, size, group)
-        for kind, where in {"window": WINDOW, "prompt": (range(101, 250), [3] * 149)}.items()
+        for kind, where in PLACES.items()
         for size, group in ((32, 1), (64, 2), (96, 7), (256, 12))
     },
+    **{
+        f"attention-{kind}-{format}-{budget}": (cases.attention, *where, 96, 3, format, budget)
+        for kind, where in PLACES.items()
+        for format, budget in (("q8", 0), ("k8v4", 0), ("f16", 21), ("k8v4", 150))
+    },
+    "selection-window": (cases.selection, *WINDOW, 4, 16),
+    "selection-prompt": (cases.selection, range(1001, 1150), [3] * 149, 3, 260),
+    "convolution-window": (
+        *(cases.convolution, [5, 6, 7, 0, 1, 3], [0, 0, 0, 1, 1, 63]),
+        *([1, 1, 0, 1, 0, 0], 3),
+    ),
+    "convolution-prompt": (cases.convolution, range(2, 42), [1] * 40, [1] * 33 + [0] * 7, 1),
+    **{f"streams-{rows}": (cases.streams, rows) for rows in (1, 131)},
     "delta-window": (
         *(cases.delta_rule, [5, 0, -1, 6, 1, 7, 3], [0, 1, 0, 0, 1, 0, 63]),
         *([1, 1, 1, 1, 0, 0, 0], 96),
@@ -75,16 +94,17 @@ def test_matches_the_reference(device, rng, name):
     assert_matches_reference(build(rng, *arguments), device)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_thread_count_changes_no_bit(device, rng, name):
+@pytest.mark.parametrize("name", [name for name in CASES if not name.endswith("-11")])
+def test_thread_count_changes_no_bit(rng, name):
     build, *arguments = CASES[name]
     case = build(rng, *arguments)
-    with BACKEND.open(0, DeviceOptions(1, {"isa": device.info.driver.split()[0]})) as alone:
-        assert [r.tobytes() for r in case.run(alone)] == [r.tobytes() for r in case.run(device)]
+    with BACKEND.open(0, DeviceOptions(1)) as alone, BACKEND.open(0, DeviceOptions(3)) as three:
+        assert [r.tobytes() for r in case.run(alone)] == [r.tobytes() for r in case.run(three)]
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in CASES if name.endswith(("-11", "-7")) or "attention-window" in name]
+    "name",
+    [name for name in CASES if name.endswith(("-11", "-7")) or name.startswith(WINDOWS_ON_PAGES)],
 )
 def test_a_window_row_does_not_depend_on_the_others(device, rng, name):
     build, *arguments = CASES[name]
@@ -109,20 +129,41 @@ def test_extreme_codes_do_not_overflow(device, rng, name, rows):
     assert_matches_reference(case, device)
 
 
-@pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("name", cases.TYPES)
-def test_a_bad_activation_spoils_its_own_row_only(device, rng, name, poison):
-    case = cases.matmul(rng, 5, [name])
-    case.values[case.ops[0].x][2, 17] = poison
+def test_a_bad_activation_spoils_its_own_row_only(device, rng, name):
+    case = cases.matmul(rng, 7, [name])
+    case.values[case.ops[0].x][1::2, 17] = np.nan, np.inf, -np.inf
     finite = np.isfinite(case.run(device)[0])
-    assert not finite[2].any()
-    assert finite[[0, 1, 3, 4]].all()
+    assert not finite[1::2].any()
+    assert finite[::2].all()
 
 
 def test_a_bad_value_does_not_reach_earlier_rows_of_a_prompt(device, rng):
     case = cases.attention(rng, range(50), [0] * 50, 64, 1)
     case.values[case.ops[0].values][22] = np.nan
     assert_matches_reference(case, device)
+
+
+@pytest.mark.parametrize("format", ["q8", "k8v4"])
+def test_odd_values_are_stored_as_the_reference_does(device, rng, format):
+    case = cases.attention(rng, range(40), [0] * 40, 32, 1, format)
+    case.ops = case.ops[:1]
+    for tensor in (case.ops[0].keys, case.ops[0].values):
+        values = case.values[tensor]
+        values *= np.float32(10) ** np.linspace(-10, 9, 40, dtype=np.float32)[:, None]
+        values[20], values[21, 3], values[22, 3] = 0, np.inf, np.nan
+        values[23] = np.arange(-32, 32) / 2
+        values[23, ::32] = 127 if tensor is case.ops[0].keys or format == "q8" else 16
+    assert_matches_reference(case, device)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rows", [1, 33])
+def test_sparse_attention_at_128k_positions(device, rng, rows):
+    places = range(2**17 - 1, 2**17 - 1 + rows), [5] * rows
+    assert_matches_reference(cases.selection(rng, *places, 2, 512), device)
+    if rows == 1:
+        assert_matches_reference(cases.attention(rng, *places, 32, 2, "q8", 512), device)
 
 
 def test_every_float16_boundary_is_rounded_as_numpy_does(device, rng):

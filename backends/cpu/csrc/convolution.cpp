@@ -6,8 +6,8 @@
 namespace esker {
 namespace {
 
-constexpr int kStripColumns = 512;
-constexpr float kZeros[kStripColumns] = {};
+constexpr int kFilterColumns = 512;
+constexpr float kZeros[kFilterColumns] = {};
 
 class Strip {
  public:
@@ -15,7 +15,7 @@ class Strip {
       : op_(op),
         column_(column),
         first_(op.first + column),
-        width_(std::min(kStripColumns, op.width - column)),
+        width_(std::min(kFilterColumns, op.width - column)),
         reach_((op.count - 1) * op.dilation) {}
 
   void filter(int64_t row) const {
@@ -65,8 +65,8 @@ class Strip {
 }  // namespace
 
 void run(const esker_convolution& op, const Launch& launch) {
-  launch.pool.for_each(divide_up(op.width, kStripColumns), [&](int index) {
-    Strip strip(op, index * kStripColumns);
+  launch.pool.for_each(divide_up(op.width, kFilterColumns), [&](int index) {
+    Strip strip(op, index * kFilterColumns);
     for (int row = 0; row < launch.rows; ++row)
       if (op.positions[row] >= 0) strip.filter(row);
     for (int row = 0; row < launch.rows; ++row)

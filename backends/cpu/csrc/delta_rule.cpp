@@ -58,7 +58,13 @@ void run_strip(const esker_delta_rule& op, int rows, int sequence, int head, int
   float* stored =
       reinterpret_cast<float*>(op.states[sequence] + op.offset) + head * size * size + column;
   StripRow state[ESKER_MAX_HEAD_SIZE];
-  for (int k = 0; k < size; ++k) state[k] = load<StripRow>(stored + k * size);
+  // Strips are read across the rows, so each fetches its share of the next head in order.
+  const float* ahead = stored - column + size * size + column * size;
+  for (int k = 0; k < size; ++k) {
+    for (int i = 0; i < kStripColumns; i += kCacheLine / sizeof(float))
+      __builtin_prefetch(ahead + k * kStripColumns + i, 0, 2);
+    state[k] = load<StripRow>(stored + k * size);
+  }
   for (int row = 0; row < rows; ++row) {
     if (!belongs(row)) continue;
     if (op.positions[row] == 0) std::fill_n(state, size, StripRow{});

@@ -48,9 +48,13 @@ class FloatProduct {
       Floats weights[kRows];
       ESKER_UNROLL
       for (int r = 0; r < kRows; ++r) weights[r] = read_weights(rows_[first + r] + column * kSize);
-      for_tile<kInputs, kRows>([&](int i, int r) ESKER_INLINE_LAMBDA {
-        sums.at[i][r] = fma(weights[r], read_x(x[i] + column), sums.at[i][r]);
-      });
+      ESKER_UNROLL
+      for (int i = 0; i < kInputs; ++i) {
+        Floats values = read_x(x[i] + column);
+        if (kInputs > 1) hold_in_register(values);
+        ESKER_UNROLL
+        for (int r = 0; r < kRows; ++r) sums.at[i][r] = fma(weights[r], values, sums.at[i][r]);
+      }
     };
     auto whole_step = [&](int64_t column) ESKER_INLINE_LAMBDA {
       step(

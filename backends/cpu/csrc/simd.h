@@ -47,7 +47,8 @@ ESKER_INLINE void store(void* to, Value value) {
 ESKER_INLINE Floats splat(float value) { return value - Floats{}; }
 ESKER_INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
 
-// Stops the compiler from reordering a sum, which it does at the cost of spilling the terms.
+// Stops the compiler from reordering a sum, at the cost of spilling the terms, or reloading a
+// value.
 template <class Vector>
 ESKER_INLINE void hold_in_register([[maybe_unused]] Vector& value) {
 #if defined(__x86_64__)
