@@ -7,6 +7,9 @@ from .. import ops
 from ..blocks import BlockType
 from .frame import Array, Frame, evaluate, sigmoid
 
+_ROWS_AT_ONCE = 4096
+"""A vocabulary's matrix would take gigabytes as float64."""
+
 
 def rounded_to_int8(x: Array) -> Array:
     """Each block keeps its largest magnitude as ±127; the rest round to the nearest, ties even."""
@@ -19,7 +22,9 @@ def rounded_to_int8(x: Array) -> Array:
 
 def _product(x: Array, block_type: BlockType, matrix: Array) -> Array:
     x = rounded_to_int8(x) if block_type.quantized else x
-    return np.einsum("rk,nk->rn", x, block_type.decode(matrix).astype(np.float64))  # type: ignore[no-any-return]
+    parts = np.split(matrix, range(_ROWS_AT_ONCE, len(matrix), _ROWS_AT_ONCE))
+    decoded = (block_type.decode(part).astype(np.float64) for part in parts)
+    return np.concatenate([np.einsum("rk,nk->rn", x, part) for part in decoded], axis=1)
 
 
 @evaluate.register
