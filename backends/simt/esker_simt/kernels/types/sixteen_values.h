@@ -4,19 +4,23 @@
 
 // A dialect with a byte permute has a faster one.
 #ifndef LOOK_UP_NIBBLES
-#define LOOK_UP_NIBBLES look_up_by_shifts
+#define LOOK_UP_NIBBLES look_up_by_halving
 
-DEV u32 look_up_low_nibbles(Words table, u32 packed) {
-  const u64 lower = (u64)table.v[1] << 32 | table.v[0], upper = (u64)table.v[3] << 32 | table.v[2];
-  u32 found = 0;
-  UNROLL for (int shift = 0; shift < 32; shift += 8) {
-    const u32 code = packed >> shift;
-    found |= ((u32)((code & 8 ? upper : lower) >> 8 * (code & 7)) & 255) << shift;
+// All four bytes at once. Each bit of a code rules out half of the entries that are left.
+DEV u32 look_up_low_nibbles(Words table, u32 codes) {
+  u32 masks[4], left[16];
+  UNROLL for (int bit = 0; bit < 4; bit++) masks[bit] = 255 * (codes >> bit & EACH_BYTE(1));
+  UNROLL for (int entry = 0; entry < 16; entry++) {
+    left[entry] = EACH_BYTE(table.v[entry / 4] >> 8 * (entry % 4) & 255);
+    UNROLL for (int bit = 0; bit < 4; bit++) {
+      if ((entry + 1) % (2 << bit)) continue;
+      left[entry] = (left[entry] & masks[bit]) | (left[entry - (1 << bit)] & ~masks[bit]);
+    }
   }
-  return found;
+  return left[15];
 }
 
-DEV void look_up_by_shifts(Words table, u32 packed, u32* of_low, u32* of_high) {
+DEV void look_up_by_halving(Words table, u32 packed, u32* of_low, u32* of_high) {
   *of_low = look_up_low_nibbles(table, packed);
   *of_high = look_up_low_nibbles(table, packed >> 4);
 }
