@@ -23,6 +23,7 @@ class StandInHub(ThreadingHTTPServer):
         self.storage_url = f"http://localhost:{self.server_port}"
         self.downloads = []
         self.starts = []
+        self.authorised = set()
         self.refusal = None
         self.takes_ranges = True
         self.tamper = lambda name, start, body: body
@@ -38,6 +39,8 @@ class _Handler(BaseHTTPRequestHandler):
         path = unquote(urlsplit(self.path).path)
         org, name, *rest = path.removeprefix("/api/models").strip("/").split("/")
         folder = self.server.root / org / name
+        if self.headers.get("Authorization"):
+            self.server.authorised.add((self.command, rest[0] if rest else "api"))
         if self.server.refusal or not folder.is_dir():
             status, code = self.server.refusal or (401, "RepoNotFound")
             self._send(status, b"{}", {"X-Error-Code": code})

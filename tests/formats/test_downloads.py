@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from huggingface_hub import constants
 
 from esker.formats import download, read_gguf, resolve_model, write_gguf
 from tests.formats.samples import (
@@ -51,6 +52,13 @@ def test_every_part_comes_and_nothing_else(hub, parts):
     assert hub.downloads == [part.name for part in parts]
     hub.stop()
     assert tensor_values(pull()) == WHOLE
+
+
+def test_a_token_goes_to_the_hub_and_not_to_where_it_redirects(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
+    monkeypatch.setenv("HF_TOKEN", "made-up")
+    pull()
+    assert hub.authorised == {("GET", "api"), ("HEAD", "resolve"), ("GET", "resolve")}
 
 
 def test_builds_that_only_their_folders_tell_apart(hub):

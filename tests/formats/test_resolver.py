@@ -105,6 +105,14 @@ def test_an_unknown_model_is_refused_before_its_weights_come(hub):
     assert hub.downloads == ["config.json"]
 
 
+def test_an_unknown_tokenizer_is_refused_before_the_weights_come(hub):
+    path = save_checkpoint(hub.root / "org/odd") / "tokenizer.json"
+    path.write_bytes(path.read_bytes().replace(b"NFC", b"NFKC"))
+    with one_line_error("how it splits"):
+        resolve("org/odd")
+    assert "model.safetensors" not in hub.downloads
+
+
 def test_a_damaged_download_is_not_kept(hub):
     publish(hub, "m.gguf")
     (hub.root / "org/builds/m.gguf").write_text("<html>")

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import numpy as np
 import pytest
 
 import esker
@@ -24,10 +25,10 @@ FAULTS = [(name, fault) for name, faults in variants.FAULTS.items() for fault in
 @pytest.fixture(scope="module")
 def converted(tmp_path_factory):
     @cache
-    def file(architecture):
+    def file(architecture, recipe="F32"):
         folder = tmp_path_factory.mktemp(architecture)
         write_checkpoint(architecture, folder)
-        convert(folder, folder / "tiny.gguf", "F32", checkpoint_importers())
+        convert(folder, folder / "tiny.gguf", recipe, checkpoint_importers())
         return folder / "tiny.gguf"
 
     return file
@@ -56,6 +57,12 @@ def test_other_publishers_layouts_match_too(converted, architecture, layout):
     with esker.load(variants.rewritten(converted(architecture), layout), backend="cpu") as engine:
         assert_matches(architecture, engine)
         assert_matches(architecture, engine, chunk=7)
+
+
+@pytest.mark.parametrize("architecture", variants.FAULTS)
+def test_a_quantised_conversion_stays_close(converted, architecture):
+    with esker.load(converted(architecture, "Q8_0"), backend="cpu") as engine:
+        assert np.median(list(errors(architecture, engine).values())) < 0.01  # llama.cpp: 0.004
 
 
 def test_the_yarn_option_does_what_a_checkpoints_own_yarn_does(converted):

@@ -51,6 +51,8 @@ def with_other_habits(metadata, tensors):
         tensors[name] = tensors[name][None]
     if architecture == "qwen35moe":  # older files go by the interval alone
         del metadata["qwen35moe.attention.recurrent_layers"]
+    else:  # it does not know the name that transformers now gives sparse layers
+        metadata["qwen4exp.attention.compress_ratios"] = [0] * metadata["qwen4exp.block_count"]
 
 
 def without_ngrams(metadata, tensors):

@@ -22,7 +22,7 @@ from huggingface_hub.utils.tqdm import tqdm
 
 from ..errors import EskerError
 from .checkpoint import SHARD_INDEX, SINGLE_SHARD, CheckpointImporter, read_config, shard_names
-from .checkpoint_tokenizer import TOKENIZER_FILES
+from .checkpoint_tokenizer import TOKENIZER_FILES, tokenizer_metadata
 from .converter import convert, find_importer
 from .disk import require_free_disk
 from .download import TIMEOUT_SECONDS, Download, RemoteFile
@@ -114,6 +114,8 @@ def _fetch_checkpoint(
     folder = config.parent
     small = [name for name in (*TOKENIZER_FILES, SHARD_INDEX) if name in files]
     _download(repository, small, progress, revision=folder.name)
+    if vocabulary := read_config(config).integer("vocab_size", 0):
+        tokenizer_metadata(folder, vocabulary)  # its refusal should not cost the weights' download
     shards = [SINGLE_SHARD] if SINGLE_SHARD in files else shard_names(folder / SHARD_INDEX)
     _download(repository, shards, progress, revision=folder.name)
     return folder

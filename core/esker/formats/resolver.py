@@ -40,10 +40,7 @@ def resolve_model(
             place, _, quant = name.rpartition(":")
         path = _expanded(place)
         if place and path.is_dir():
-            built = _gguf_in(path, quant)
-            return built or _from_folder(
-                path.resolve(), quant or DEFAULT_RECIPE, importers, progress
-            )
+            return _gguf_in(path, quant) or _converted(path.resolve(), quant, importers, progress)
         if place and path.exists() and not quant:
             return path
         if _REPOSITORY.fullmatch(place):
@@ -69,10 +66,9 @@ def _gguf_in(folder: Path, quant: str) -> Path | None:
         return None
     files = [each for pattern in ("*.gguf*", "*/*.gguf*") for each in folder.glob(pattern)]
     # Renamed later parts would pass for builds. Others stay, to tell of a missing first part.
-    listed = [each for each in files if usual_name(each.name) or not is_later_part(each)] or files[
-        :1
-    ]
-    builds = PublishedBuilds(str(folder), [each.relative_to(folder).as_posix() for each in listed])
+    listed = [each for each in files if usual_name(each.name) or not is_later_part(each)]
+    names = [each.relative_to(folder).as_posix() for each in listed or files[:1]]
+    builds = PublishedBuilds(str(folder), names)
     if found := builds.find(quant):
         return folder / found
     if builds:
@@ -80,10 +76,10 @@ def _gguf_in(folder: Path, quant: str) -> Path | None:
     return None
 
 
-def _from_folder(
+def _converted(
     folder: Path, quant: str, importers: Sequence[CheckpointImporter], progress: Progress
 ) -> Path:
-    recipe = find_recipe(quant).name
+    recipe = find_recipe(quant or DEFAULT_RECIPE).name
     parts = sorted(p for p in folder.iterdir() if p.suffix in (".json", ".jinja", ".safetensors"))
     state = [(p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in parts if p.exists()]
     home = storage_root() / "models" / "local" / f"{folder.name[:50]}-{_digest(str(folder))}"
