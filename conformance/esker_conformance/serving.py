@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
-from esker.checks.child import START_SECONDS, Greeting, Message
+from esker.checks.child import START_SECONDS, WAITS_IN_A_DEADLINE, Greeting, Message
 from esker.device import session
 from esker.experts import dispatcher
 
@@ -19,7 +19,7 @@ from .journal import journal
 @contextmanager
 def impatient(deadline: float) -> Iterator[None]:
     """The engine's own waits end before the case's deadline, and so can say who was late."""
-    patience = min(session.PATIENCE, deadline / 2)
+    patience = min(session.PATIENCE, deadline / WAITS_IN_A_DEADLINE)
     with (
         patch.object(session, "PATIENCE", patience),
         patch.object(dispatcher, "PATIENCE", patience),

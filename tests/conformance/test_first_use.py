@@ -101,6 +101,15 @@ def test_a_lost_doorbell_means_segments_and_a_hang_the_cpu(caplog, monkeypatch):
 
 
 @pytest.mark.slow
+def test_a_card_that_keeps_hanging_is_given_up(monkeypatch, processes):
+    monkeypatch.setattr(verdicts, "DEADLINE", 3)
+    hangs = dict.fromkeys(["Embed Q4_K", "RmsNorm F32", "MatMul Q4_K Q6_K", "Route"], "hang")
+    with pytest.raises(UnavailableError, match="none of this model's matrices"):
+        logits(option=hangs)
+    assert processes() <= 5
+
+
+@pytest.mark.slow
 def test_a_card_with_nothing_useful_left_is_refused():
     program, _ = trace_layers(tiny.transformer(), range(tiny.LAYERS))
     heavy = ops.MatMul | ops.ExpertRows | ops.Attention

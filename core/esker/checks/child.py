@@ -24,6 +24,8 @@ from ..errors import UnavailableError
 from .results import Outcome, Result, impersonal
 
 START_SECONDS = 120.0
+WAITS_IN_A_DEADLINE = 3
+"""A wait for the device may take a third of it. The rest is for compiling."""
 _GRACE_SECONDS = 5.0
 """A child ends itself at its deadline, saying where it was. This much later it is killed."""
 _LOG_BYTES = 1 << 16

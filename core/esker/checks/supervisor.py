@@ -19,7 +19,7 @@ class Supervisor:
     def __init__(
         self, module: str, request: Mapping[str, Any], deadline: float, hurried: bool = False
     ) -> None:
-        """If `hurried`, one crash or hang is enough to leave out the rest of a family."""
+        """If `hurried`, the rest of a family is left out once a case has cost a process."""
         self._arguments, self._hurried = (module, request, deadline), hurried
         self._children: set[Child] = set()
         self._idle: deque[Child] = deque()
@@ -95,7 +95,7 @@ class Supervisor:
         result = child.run(case.name)
         self.running.discard(case.name)
         self._strikes[family] += result.outcome is Outcome.HUNG
-        if self._hurried and result.outcome in (Outcome.CRASHED, Outcome.HUNG):
+        if self._hurried and not child.usable:
             self._strikes[family] = _STRIKES
         return result
 

@@ -15,6 +15,7 @@ from ..errors import UnavailableError
 from ..host import storage_root
 from ..host.storage import read_versioned, write_versioned
 from ..tensor.ops import Op
+from .child import WAITS_IN_A_DEADLINE
 from .needs import signature
 from .results import Outcome, Result
 from .supervisor import Supervisor
@@ -22,8 +23,8 @@ from .supervisor import Supervisor
 log = logging.getLogger(__name__)
 
 VERDICTS_VERSION = 1
-DEADLINE = 60.0
-"""Seconds for one kernel, nearly all of which a slow driver may need to compile it."""
+DEADLINE = 180.0
+"""Seconds for one op. A slow driver on a busy machine compiles for a minute."""
 _MOST_HANGS = 3
 _CHILD = "esker_conformance.first_use_child"
 
@@ -64,9 +65,11 @@ class Verdicts:
         try:
             with closing(self._results(trials)) as results:
                 for result in results:
-                    found |= _verdicts_from(result, trials, found)
-                    obstacle = obstacle if result.name in found else result.reason
-                    hangs += result.outcome is Outcome.HUNG
+                    if (verdict := _verdict(result, trials, found)) is None:
+                        obstacle = result.reason
+                        continue
+                    found[result.name] = verdict
+                    hangs += bool(verdict) and result.seconds >= DEADLINE / WAITS_IN_A_DEADLINE
                     if hangs == _MOST_HANGS:
                         untried = f"it was not tried, after {hangs} other ops hung"
                         return dict.fromkeys(trials, untried) | found
@@ -106,16 +109,13 @@ class Verdicts:
             log.warning("The check was not saved (%s). Set ESKER_HOME to a writable folder.", error)
 
 
-def _verdicts_from(
-    result: Result, trials: Mapping[str, Trial], found: Mapping[str, str]
-) -> dict[str, str]:
-    """Empty text for a kernel that is right. A crash or hang counts for the op's untried forms."""
-    match result.outcome:
-        case Outcome.PASSED:
-            return {result.name: ""}
-        case Outcome.FAILED:
-            return {result.name: result.reason}
-        case Outcome.CRASHED | Outcome.HUNG:
-            name = str(trials[result.name].op)
-            return {k: result.reason for k in trials.keys() - found if str(trials[k].op) == name}
-    return {}
+def _verdict(result: Result, trials: Mapping[str, Trial], found: Mapping[str, str]) -> str | None:
+    """Empty for a kernel that is right, and None if nothing was learnt."""
+    if result.outcome is Outcome.NOT_RUN:  # as after another form of the op crashed
+        name = str(trials[result.name].op)
+        return next(
+            (found[key] for key in found if found[key] and str(trials[key].op) == name), None
+        )
+    if result.outcome is Outcome.UNSUPPORTED:
+        return None
+    return result.reason or result.outcome if result.outcome.is_failure else ""
