@@ -80,7 +80,13 @@ def assert_right(name, plan, device, cpu):
     return counts
 
 
-@pytest.mark.parametrize("kind", FIRST_MODEL_WITH)
+def slow_unless(kind, *quick):
+    return pytest.param(kind, marks=() if kind in quick else pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    "kind", [slow_unless(kind, "MatMul", "ExpertRows", "SelectRows") for kind in FIRST_MODEL_WITH]
+)
 def test_any_op_can_go_to_the_cpu(device, cpu, kind):
     name = FIRST_MODEL_WITH[kind]
     plan = plan_for(name, device, cpu, on_cpu=[kind])
