@@ -57,7 +57,11 @@ class Case:
     """Rows whose results do not matter."""
 
     def check(self, device: Device) -> None:
-        self.compare(self.run(device), self.run(ReferenceDevice()), device.info.tolerance(self.op))
+        self.compare(
+            self.run(device),
+            self.run(ReferenceDevice(device.info.precision)),
+            device.info.tolerance(self.op),
+        )
 
     def check_rows_are_independent(self, device: Device) -> None:
         """To the last bit, between a window and each of some rows alone."""

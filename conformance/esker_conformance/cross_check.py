@@ -26,7 +26,9 @@ def cross_check(case: Case, device: Device, cpu: Device) -> None:
             return case.compare(_widened(actual), _widened(case.run(cpu)), tolerance)
         except AssertionError:
             journal.forget_error(case.op)
-    return case.compare(_widened(actual), _widened(case.run(ReferenceDevice())), tolerance)
+    return case.compare(
+        _widened(actual), _widened(case.run(ReferenceDevice(device.info.precision))), tolerance
+    )
 
 
 def _widened(results: Results) -> Results:

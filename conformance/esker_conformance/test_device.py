@@ -223,6 +223,20 @@ def test_memory_runs_out_and_comes_back(device, rng):
     assert pieces_that_fit() >= first - 1, "memory that was freed did not come back"
 
 
+@pytest.mark.alone
+def test_the_count_of_memory_in_use_is_true(device):
+    """`--vram` is only as good as this."""
+    if (before := device.memory_in_use()) is None:
+        pytest.skip("unsupported: its driver does not count memory")
+    nbytes = 256 << 20
+    with closing(Session(device)) as session:
+        session.write(session.allocate(nbytes), np.zeros(nbytes, np.uint8))
+        held = device.memory_in_use() - before
+    kept = device.memory_in_use() - before
+    assert 0.9 * nbytes <= held <= 1.2 * nbytes, f"{nbytes} bytes are counted as {held}"
+    assert kept <= 0.2 * nbytes, f"{kept} bytes are still counted once they are freed"
+
+
 def attention_case(rng, rows):
     where = Tensor(1, np.int32), Tensor(1, np.int32)
     op = ops.Attention(Tensor(384), *where, KVLayout(0, 3, 64), 0.2, Tensor(384))
@@ -250,7 +264,9 @@ def test_a_replay_follows_its_tables(device, rng, table):
                 entries[at] = memory.place(block, table.name)
             session.write(addresses[table.name], entries)
     case.compare(
-        ([results[0]], []), (case.run(ReferenceDevice())[0], []), device.info.tolerance(case.op)
+        ([results[0]], []),
+        (case.run(ReferenceDevice(device.info.precision))[0], []),
+        device.info.tolerance(case.op),
     )
     for later in results[1:]:
         assert later.tobytes() == results[0].tobytes(), f"a replay of {case.op} read old memory"

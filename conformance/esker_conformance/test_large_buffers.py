@@ -67,7 +67,9 @@ def test_kernels_past_4_gib(device, rng, op, rows):
     require_room(device)
     require(device, case.op, rows)
     actual = case.run(device, FarMemory(device))
-    case.compare(actual, case.run(ReferenceDevice()), device.info.tolerance(case.op))
+    case.compare(
+        actual, case.run(ReferenceDevice(device.info.precision)), device.info.tolerance(case.op)
+    )
 
 
 def huge_weight(ends):
@@ -117,5 +119,9 @@ def test_a_matrix_of_over_2_to_the_31_weights(device, rng, rows):
     weight, places = huge_weight(ends)
     op = replace(small.op, weights=(weight,), outs=(Tensor(weight.shape[0]),))
     out = run_on_huge(device, replace(small, op=op), weight)
-    small.compare(([out[:, places]], []), small.run(ReferenceDevice()), device.info.tolerance(op))
+    small.compare(
+        ([out[:, places]], []),
+        small.run(ReferenceDevice(device.info.precision)),
+        device.info.tolerance(op),
+    )
     assert not np.delete(out, places, axis=1).any(), f"{op} found weights where there are zeros"

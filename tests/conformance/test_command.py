@@ -91,6 +91,7 @@ def test_the_report_names_the_card_and_nobody_else(planted):
         assert str(Path.cwd()) not in text and str(planted.path.parent.parent) not in text
 
 
+@pytest.mark.slow
 def test_a_device_that_crashes_as_it_opens_cannot_be_tested(tmp_path):
     run = conformance(tmp_path / "r.json", faults={"open": "segfault"})
     assert run.returncode == 125 and not run.stdout

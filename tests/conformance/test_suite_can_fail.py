@@ -11,6 +11,7 @@ import pytest
 
 from esker.device import Queue, ReferenceDevice
 from esker.device.session import Session
+from esker.errors import MemoryBudgetError
 from esker.host import view
 from esker.tensor import EXPERTS, Bindings
 from esker_conformance import test_device as contract
@@ -138,3 +139,39 @@ def test_a_graph_that_remembers_a_table_is_caught():
 
     with pytest.raises(AssertionError, match="a replay of ExpertRows Q8_0 read old memory"):
         contract.test_a_replay_follows_its_tables(Remembering(), np.random.default_rng(0), EXPERTS)
+
+
+class Small(ReferenceDevice):
+    """A card of 1 GiB."""
+
+    def __init__(self, leaks):
+        super().__init__()
+        self.info = replace(self.info, is_host=False, kind="card", free_memory=1 << 30)
+        self.leaks, self.used = leaks, 0
+
+    def allocate(self, nbytes):
+        if self.used + nbytes > self.info.free_memory:
+            raise MemoryBudgetError("It is full. Lower --vram.")
+        self.used += nbytes
+        return super().allocate(nbytes)
+
+    def free(self, buffer):
+        self.used -= buffer.nbytes // 2 if self.leaks else buffer.nbytes
+        super().free(buffer)
+
+    def memory_in_use(self):
+        return self.used
+
+
+def test_memory_that_does_not_come_back_is_caught():
+    rng = np.random.default_rng(0)
+    contract.test_memory_runs_out_and_comes_back(Small(leaks=False), rng)
+    with pytest.raises(AssertionError, match="did not come back"):
+        contract.test_memory_runs_out_and_comes_back(Small(leaks=True), rng)
+
+
+@pytest.mark.slow
+def test_a_false_count_of_memory_is_caught():
+    contract.test_the_count_of_memory_in_use_is_true(Small(leaks=False))
+    with pytest.raises(AssertionError, match="still counted"):
+        contract.test_the_count_of_memory_in_use_is_true(Small(leaks=True))
