@@ -63,6 +63,13 @@ CASES = {
 }
 
 
+def each_case(names):
+    def marks(name):
+        return [pytest.mark.slow] if name.endswith(("-300", "-256x12")) else []
+
+    return pytest.mark.parametrize("name", [pytest.param(n, marks=marks(n)) for n in names])
+
+
 @pytest.fixture(scope="module", params=BACKEND.variants(), ids=lambda settings: settings["isa"])
 def device(request):
     with BACKEND.open(0, DeviceOptions(3, request.param)) as opened:
@@ -88,13 +95,13 @@ def assert_matches_reference(case, device):
             assert ((actual - expected) ** 2).sum() <= tolerance * (expected**2).sum()
 
 
-@pytest.mark.parametrize("name", CASES)
+@each_case(CASES)
 def test_matches_the_reference(device, rng, name):
     build, *arguments = CASES[name]
     assert_matches_reference(build(rng, *arguments), device)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if not name.endswith("-11")])
+@each_case(name for name in CASES if not name.endswith("-11"))
 def test_thread_count_changes_no_bit(rng, name):
     build, *arguments = CASES[name]
     case = build(rng, *arguments)
@@ -102,10 +109,7 @@ def test_thread_count_changes_no_bit(rng, name):
         assert [r.tobytes() for r in case.run(alone)] == [r.tobytes() for r in case.run(three)]
 
 
-@pytest.mark.parametrize(
-    "name",
-    [name for name in CASES if name.endswith(("-11", "-7")) or name.startswith(WINDOWS_ON_PAGES)],
-)
+@each_case(n for n in CASES if n.endswith(("-11", "-7")) or n.startswith(WINDOWS_ON_PAGES))
 def test_a_window_row_does_not_depend_on_the_others(device, rng, name):
     build, *arguments = CASES[name]
     case = build(rng, *arguments)

@@ -41,7 +41,7 @@ ESKER_INLINE Words look_up_nibbles(const ByteTable& table, Words nibbles) {
   return shuffle_bytes(Words(table.bytes), nibbles);
 }
 
-// Four bytes from within each lane: hex digit pairs of `places` name them, as in 0x03020100.
+// In each lane, byte i becomes the byte that byte i of `places` names: 0x03020100 changes nothing.
 ESKER_INLINE Words pick_bytes(Words words, uint32_t places) {
 #if defined(__AVX__)
   Words lane_starts;

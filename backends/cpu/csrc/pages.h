@@ -99,7 +99,7 @@ class Stored {
     int32_t whole[kGroup];
     for (int i = 0; i < kGroup; i += kLanes) {
       Floats ratio = load(values + i) / scale;
-      ratio = (scale > 0) & (ratio == ratio) ? ratio : Floats{};
+      ratio = ((scale > 0) & (ratio == ratio)) ? ratio : Floats{};
       float lowest = bits_ == 8 ? -127 : -8, highest = bits_ == 8 ? 127 : 7;
       ratio = ratio < lowest ? splat(lowest) : ratio > highest ? splat(highest) : ratio;
       Floats nearest = ratio + kRounder - kRounder;

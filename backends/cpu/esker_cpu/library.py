@@ -46,7 +46,7 @@ def give_codebook(name: str, kind: BlockType) -> None:
     """Before the library first reads a type. Only on demand, as the gguf package loads slowly."""
     if (codebook := kind.codebook()) is None:
         return
-    values = interface().from_buffer("int8_t[]", codebook)
+    values = interface().from_buffer("int8_t[]", codebook.data)
     if not load(name).esker_cpu_set_codebook(kind.id, values, *codebook.shape):
         raise UnavailableError(
             f"The CPU backend has no place for {kind.name}'s codebook. Reinstall it."

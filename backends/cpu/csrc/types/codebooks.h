@@ -88,13 +88,13 @@ ESKER_INLINE Bytes<kCount> with_signs(const Bytes<kCount>& sizes, Words signs, i
 ESKER_INLINE Words with_parity(Words sevens) {
   Words parity = sevens ^ sevens << 4;
   parity ^= parity << 2;
-  return sevens | (parity ^ parity << 1) & 0x80808080;
+  return sevens | ((parity ^ parity << 1) & 0x80808080);
 }
 
 // Four groups of seven signs, from a word's low 28 bits.
 ESKER_INLINE Words packed_signs(Words word) {
-  Words halves = word & 0x3FFF | word << 2 & 0x3FFF0000;
-  return with_parity(halves & 0x007F007F | halves << 1 & 0x7F007F00);
+  Words halves = (word & 0x3FFF) | (word << 2 & 0x3FFF0000);
+  return with_parity((halves & 0x007F007F) | (halves << 1 & 0x7F007F00));
 }
 
 // A stored scale s stands for 2s + 1 times the block's factor.
@@ -179,8 +179,9 @@ struct IQ2_XS : CodebookType<WeightType<17, 256, 74, CenteredRun<16, 7>>, 512, 8
     Bytes<16> tail = block.read<16>(58);
     ESKER_LOOP
     for (int i = 0; i < 8; ++i) {
-      Words signs = with_parity(pick_bytes(groups.words[2 * i], 0x00000301) >> 1 & 0x00007F7F |
-                                pick_bytes(groups.words[2 * i + 1], 0x03010000) >> 1 & 0x7F7F0000);
+      Words signs =
+          with_parity((pick_bytes(groups.words[2 * i], 0x00000301) >> 1 & 0x00007F7F) |
+                      (pick_bytes(groups.words[2 * i + 1], 0x03010000) >> 1 & 0x7F7F0000));
       Words scales = tail.field(64 + 8 * i, 8);
       ESKER_UNROLL
       for (int pair = 0; pair < 2; ++pair)
