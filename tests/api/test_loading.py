@@ -1,16 +1,21 @@
 import logging
+from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
+import psutil
 import pytest
 
 from esker.api.devices import describe_devices
 from esker.device import API_VERSION, Backend, DeviceOptions
 from esker.errors import DeviceError
+from esker.formats import read_gguf
 from esker.hooks import registry
 from esker.host import storage_root
 from esker.placement import plan
-from esker_conformance.tiny import some_tokens
-from tests.api.rig import GIB, card_backend, open_engine, plugin
+from esker_conformance.tiny import WIDTH, some_tokens
+from esker_conformance.weights import random_weight
+from tests.api.rig import GIB, card_backend, endless_file, open_engine, plugin, save
 from tests.formats.samples import one_line_error
 
 CACHED = {"backend": "card", "expert_cache": "30%"}
@@ -77,6 +82,22 @@ def test_a_budget_may_come_with_the_device():
         with one_line_error("1MiB on card:0 is too little"):
             open_engine(backend="auto", device="card=5MiB", vram="1MiB")
         assert opened.card.allocated == opened.card.pinned == 0
+
+
+def mapped_bytes(path):
+    return sum(each.rss for each in psutil.Process().memory_maps() if each.path == str(path))
+
+
+@pytest.mark.parametrize("options", [{}, {"expert_cache": "30%"}], ids=["resident", "cached"])
+def test_what_a_card_has_does_not_stay_in_our_ram(tmp_path, options):
+    big = random_weight(np.random.default_rng(0), "F32", 40_000, WIDTH)
+    tables = {name: replace(big, name=name) for name in ("token_embd.weight", "output.weight")}
+    path = save(endless_file(weights=tables), tmp_path / "model.gguf").resolve()
+    with card_backend(maps_pinned=True), open_engine(read_gguf(path), backend="card", **options):
+        on_card = mapped_bytes(path)
+    with open_engine(read_gguf(path)) as engine:
+        engine.logits([1])
+        assert on_card < big.nbytes / 8 < big.nbytes <= mapped_bytes(path)
 
 
 def raising(error):

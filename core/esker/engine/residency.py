@@ -17,8 +17,9 @@ from ..experts.costs import ALWAYS_PULL, NEVER_PULL, MissCosts, kind_of, stored_
 from ..experts.dispatcher import Dispatcher
 from ..experts.policy import load_profile, save_profile
 from ..experts.store import ExpertStore
+from ..host.system import unmap_pages
 from ..placement.plan import Handoff, PromptPlan, StagePlan
-from ..tensor import ExpertBank, Program, aligned
+from ..tensor import ExpertBank, Program, Weight, aligned
 from .buffers import Buffers
 from .passes import DoorbellPass, Pass, ResidentPass, SegmentedPass
 from .streaming import StreamedPass
@@ -46,14 +47,22 @@ def place_weights(session: Session, plan: StagePlan) -> dict[Any, int]:
     address = session.allocate(plan.bytes["weights"])
     for weight in plan.weights:
         session.device.store_weight(address, weight)
+        _let_go(session, weight)
         addresses[weight] = address
         address += aligned(session.device.weight_bytes(weight))
     for weight in plan.pinned_weights:
         pinned = session.pinned(np.uint8, aligned(weight.nbytes), zeroed=False)
         pinned[: weight.nbytes] = weight.data.reshape(-1)
+        _let_go(session, weight)
         addresses[weight] = pinned.ctypes.data
-    session.finish()
     return addresses
+
+
+def _let_go(session: Session, *weights: Weight) -> None:
+    """Once they are copied, the file's pages would only add to this process's RAM."""
+    session.finish()
+    for weight in weights:
+        unmap_pages(weight.data)
 
 
 class ResidentExperts:
@@ -70,8 +79,10 @@ class ResidentExperts:
         table = store.table
         if not session.device.info.is_host:
             records = slabs.address + np.cumsum(store.record_bytes) - store.record_bytes
-            for expert, address in enumerate(records.tolist()):
-                store.upload(expert, address, Queue.MAIN)
+            for bank in store.banks:
+                for expert in range(bank.first, bank.first + bank.count):
+                    store.upload(expert, int(records[expert]), Queue.MAIN)
+                _let_go(session, *bank.parts)
             table = records.astype(np.uint64)[:, None] + store.offsets
         session.write(table_address, table)
 

@@ -147,6 +147,17 @@ def start_reading(addresses: Iterable[int], nbytes: int) -> None:
         _advise(address, nbytes, mmap.MADV_WILLNEED)
 
 
+def unmap_pages(array: NDArray[np.uint8]) -> None:
+    """If it views a read-only file, its pages stop counting as ours. It can still be read."""
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    # Any other memory would lose its content.
+    if isinstance(owner, memoryview) and isinstance(owner.obj, mmap.mmap) and owner.readonly:
+        start, end = np.lib.array_utils.byte_bounds(array)
+        _advise(start, end - start, mmap.MADV_DONTNEED)
+
+
 def _advise(address: int, nbytes: int, advice: int) -> None:
     """Only a hint, so a refusal changes nothing."""
     skew = address % mmap.PAGESIZE
