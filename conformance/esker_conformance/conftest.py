@@ -1,8 +1,10 @@
 """The device under test, once for each of its backend's variants, and a record of each case."""
 
 import faulthandler
+import os
 import zlib
 from collections.abc import Generator, Iterator
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 
@@ -82,14 +84,24 @@ def rng(request: pytest.FixtureRequest) -> np.random.Generator:
     return np.random.default_rng(zlib.crc32(repr((request.node.originalname, own)).encode()))
 
 
+@pytest.fixture(scope="session")
+def _terminal(pytestconfig: pytest.Config) -> Iterator[int]:
+    """Standard error, past pytest's capture."""
+    capture = pytestconfig.pluginmanager.getplugin("capturemanager")
+    with capture.global_and_fixture_disabled() if capture else nullcontext():
+        descriptor = os.dup(2)
+    yield descriptor
+    os.close(descriptor)
+
+
 @pytest.fixture(autouse=True)
-def _deadline(pytestconfig: pytest.Config) -> Iterator[None]:
+def _deadline(pytestconfig: pytest.Config, _terminal: int) -> Iterator[None]:
     """Under plain pytest, a case that hangs ends the run."""
     seconds = pytestconfig.getoption("conformance_deadline")
     if pytestconfig.pluginmanager.has_plugin("esker-server"):  # which keeps the time itself
         yield
         return
-    faulthandler.dump_traceback_later(seconds, exit=True, file=2)
+    faulthandler.dump_traceback_later(seconds, exit=True, file=_terminal)
     with impatient(seconds):
         yield
     faulthandler.cancel_dump_traceback_later()

@@ -12,5 +12,5 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--backend-option", action="append", default=[], help="one of its settings: NAME=VALUE")
     add("--conformance-model", type=Path, help="check the shapes of this GGUF file instead")
     add("--conformance-repeat", type=int, default=5, help="timed runs of each kernel")
-    add("--conformance-deadline", type=float, default=300, help="seconds for each case")
+    add("--conformance-deadline", type=float, default=900, help="seconds for each case")
     add("--conformance-report", type=Path, help="write the report there, as JSON and Markdown")

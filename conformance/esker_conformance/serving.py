@@ -3,6 +3,7 @@
 import faulthandler
 import json
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -35,6 +36,7 @@ class Line:
         self._input = os.fdopen(os.dup(0), encoding="utf-8")
         self._output = os.fdopen(os.dup(1), "w", encoding="utf-8")
         os.dup2(2, 1)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # or Ctrl-C could pass for a crash
         faulthandler.enable(all_threads=False)
         # Its watchdog is a native thread, which a driver that holds the GIL cannot stop.
         faulthandler.dump_traceback_later(START_SECONDS, exit=True)

@@ -25,8 +25,10 @@ from .cross_check import cross_check
 from .guarded import GuardedMemory
 from .journal import journal
 
-_CARD_BYTES, _PROCESSOR_BYTES = 512 << 20, 64 << 20
+_CARD_BYTES, _HOST_BYTES = 512 << 20, 64 << 20
 """What one launch reads. The largest caches of cards have 128 MiB."""
+_EMULATED_BYTES = 4 << 20
+"""A card's kernels on a processor are so far from its memory's speed that no cache helps them."""
 _MOST_COPIES = 512
 _COPIES_OF_A_SMALL_OP = 32
 """In one launch, or Python would be what is timed."""
@@ -73,7 +75,7 @@ def _time(case: Case, device: Device, repeat: int) -> Timing:
 @cache
 def measured_bandwidth(device: Device) -> float:
     """Bytes read and written in a second by a plain copy; on the CPU, by one on every core."""
-    nbytes = 2 * _working_bytes(device) if on_processor(device) else _working_bytes(device) // 2
+    nbytes = 2 * _HOST_BYTES if on_processor(device) else _working_bytes(device) // 2
     if device.info.is_host:
         source, target = (np.array_split(np.ones(nbytes, np.uint8), usable_cores()) for _ in "st")
         with ThreadPoolExecutor(len(source)) as pool:
@@ -89,7 +91,7 @@ def measured_bandwidth(device: Device) -> float:
 
 def _working_bytes(device: Device) -> int:
     if on_processor(device):
-        return _PROCESSOR_BYTES
+        return _HOST_BYTES if device.info.is_host else _EMULATED_BYTES
     return _CARD_BYTES if device.info.free_memory > 3 * _CARD_BYTES else _CARD_BYTES // 4
 
 

@@ -8,6 +8,7 @@ come with a commit. ESKER_TEST_LOG names a file that gets a line each time that 
 import ctypes
 import json
 import os
+import signal
 import time
 from dataclasses import replace
 from types import SimpleNamespace
@@ -39,6 +40,7 @@ FAULTS = {
     "overrun": lambda card, out: out.put(-1, 0),
     "unwritten": lambda card, out: out.put(-2, NAN),
     "segfault": lambda card, out: ctypes.string_at(8, 8),
+    "killed": lambda card, out: os.kill(os.getpid(), signal.SIGKILL),
     "hang": never_return,
     "lost": sticky_error,
     "slow": lambda card, out: time.sleep(0.003),

@@ -214,3 +214,12 @@ def test_pytest_runs_the_same_suite(tmp_path):
     report = json.loads((tmp_path / "r.json").read_text())
     assert (done.returncode, report["failed"], report["complete"]) == (1, 1, True)
     assert report["passed"] >= 2
+
+
+@pytest.mark.slow
+def test_a_hang_under_pytest_ends_the_run_and_shows_where(tmp_path):
+    words = ["--pyargs", "esker_conformance.test_matrices", "--backend", "faulty", "-k", ONE_MATMUL]
+    words += ["--backend-option", "MatMul F32=hang", "--conformance-deadline", "5"]
+    command = [sys.executable, "-m", "pytest", *words]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+    assert done.returncode and "in never_return" in done.stderr

@@ -7,11 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from esker.api.devices import DeviceChoice
+from esker.api.first_use import open_checked
 from esker.checks import verdicts
 from esker.checks.needs import distinct, hollowed, plain_and_fused
 from esker.device import ReferenceDevice
 from esker.errors import UnavailableError
 from esker.host import storage_root
+from esker.host.settings import read_settings
 from esker.nn.model import trace_layers
 from esker.placement.plan import Handoff
 from esker.tensor import KV_FORMATS, ops
@@ -124,6 +127,18 @@ def test_a_card_that_the_child_cannot_open_is_used_with_a_warning(caplog, monkey
     [said] = warnings(caplog)
     assert "go unchecked (No backend is called 'faulty'" in said and not runtime.plan.fallback
     assert not (storage_root() / "verdicts").exists()
+
+
+@pytest.mark.slow
+def test_a_child_that_the_system_ends_is_no_verdict(caplog):
+    settings = read_settings(option={"Combine": "killed"}, first_use_check=True)
+    program, _ = trace_layers(tiny.transformer(), range(tiny.LAYERS))
+    device, wrong = open_checked(DeviceChoice("faulty"), settings, program)
+    device.close()
+    [said] = warnings(caplog)
+    assert not wrong and "3 kernels of faulty:0 go unchecked" in said
+    [path] = (storage_root() / "verdicts").iterdir()
+    assert "Combine" not in path.read_text() and "MatMul" in path.read_text()
 
 
 def test_every_op_has_a_case_whose_results_are_numbers():

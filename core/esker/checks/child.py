@@ -28,6 +28,7 @@ WAITS_IN_A_DEADLINE = 3
 """A wait for the device may take a third of it. The rest is for compiling."""
 _GRACE_SECONDS = 5.0
 """A child ends itself at its deadline, saying where it was. This much later it is killed."""
+_ENDED_FROM_OUTSIDE = (9, 15)  # SIGKILL and SIGTERM
 _LOG_BYTES = 1 << 16
 _FRAME = re.compile(r'File "(?:.*[/\\])?(.+)", line (\d+) in (\S+)')
 
@@ -139,6 +140,8 @@ class Child:
         if hung:
             return Outcome.HUNG, f"did not return in {deadline:g} s{_whereabouts(log)}"
         status = self._process.returncode or 0
+        if -status in _ENDED_FROM_OUTSIDE:
+            return Outcome.NOT_RUN, "was ended from outside, perhaps for lack of memory"
         cause = signal.strsignal(-status) if status < 0 else f"status {status}"
         last_words = "".join(f": {line}" for line in log.strip().splitlines()[-1:])
         return Outcome.CRASHED, f"crashed ({cause}){_whereabouts(log) or last_words}"

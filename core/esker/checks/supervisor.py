@@ -90,7 +90,7 @@ class Supervisor:
     def _run_case(self, case: Planned, child: Child) -> Result:
         family = case.family or case.name
         if self._strikes[family] >= _STRIKES:
-            return Result(name=case.name).end(Outcome.NOT_RUN, "other cases like it hung")
+            return Result(name=case.name).end(Outcome.NOT_RUN, "a case like it hung or crashed")
         self.running.add(case.name)
         result = child.run(case.name)
         self.running.discard(case.name)

@@ -66,7 +66,7 @@ class Verdicts:
             with closing(self._results(trials)) as results:
                 for result in results:
                     if (verdict := _verdict(result, trials, found)) is None:
-                        obstacle = result.reason
+                        obstacle = obstacle or result.reason
                         continue
                     found[result.name] = verdict
                     hangs += bool(verdict) and result.seconds >= DEADLINE / WAITS_IN_A_DEADLINE
