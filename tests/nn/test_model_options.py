@@ -76,3 +76,17 @@ def test_any_wrong_key_gives_a_model_or_one_line(key, value):
         assert "\n" not in str(error)
     else:
         assert traced(model)[0].outputs["logits"].width == 301
+
+
+def rope_gain(changes, **options):
+    program, _ = traced(built(changed(flash_file(), changes), **options))
+    return next(op for op in program.ops if isinstance(op, ops.Rope)).gain
+
+
+def test_a_files_rope_gains_are_honoured_or_refused():
+    own = {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0}
+    assert rope_gain({"rope.scaling.attn_factor": 2.0}) == 2
+    assert rope_gain(own | {"rope.scaling.yarn_attn_factor": 1.5}) == 1.5
+    assert rope_gain(own | {"rope.scaling.yarn_attn_factor": 1.5}, yarn=1) == 1
+    with pytest.raises(ModelFileError, match="form of YaRN"):
+        rope_gain(own | {"rope.scaling.yarn_truncate": False})

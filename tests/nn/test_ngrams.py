@@ -1,19 +1,23 @@
 """The n-gram hashes, and the table that stays on disk."""
 
 import mmap
+import threading
 import time
 from concurrent.futures import wait
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from esker.device import ReferenceDevice
 from esker.engine.inputs import looked_up
 from esker.engine.messages import Span
 from esker.errors import MemoryBudgetError, ModelFileError
 from esker.nn import NgramEmbedding, table
 from esker.nn.model import trace_layers
 from esker.tensor import BLOCK_TYPES, FileRange, Weight
+from esker_conformance.tiny import open_stage
 from esker_conformance.tiny_flash import flash, flash_file
 
 IQ4_NL = next(each for each in BLOCK_TYPES if each.name == "IQ4_NL")
@@ -75,15 +79,34 @@ def test_a_batch_is_read_in_parallel_and_reading_ahead_does_not_wait(on_disk, mo
     assert not wait(disk._ahead, timeout=8).not_done  # one after the other they take 16 s
 
 
-def test_a_table_is_not_loaded_into_too_little_ram(on_disk, monkeypatch):
-    monkeypatch.setattr(table, "available_memory", lambda: 16 << 30)
+def test_a_disk_that_never_answers_ends_in_an_error_and_leaves_no_thread(on_disk, monkeypatch):
+    released, before = threading.Event(), set(threading.enumerate())
+    monkeypatch.setattr(table, "_PATIENCE", 0.1)
+    monkeypatch.setattr(table.DiskTable, "_take", lambda *_: released.wait(30))
+    disk = table.DiskTable(on_disk[0])
+    with pytest.raises(ModelFileError, match="The disk gave no rows of table"):
+        disk.read(on_disk[1])
+    disk.close()
+    released.set()
+    for thread in set(threading.enumerate()) - before:
+        thread.join(10)
+        assert not thread.is_alive()
+
+
+def test_a_table_in_ram_counts_against_the_budget(monkeypatch):
+    device, calls = ReferenceDevice(), []
+    for name in ("keep_in_memory", "close"):
+        monkeypatch.setattr(NgramEmbedding, name, lambda _, name=name: calls.append(name))
+    nbytes = flash_file().weights["per_layer_token_embd.weight"].nbytes
     with pytest.raises(MemoryBudgetError, match="Leave out --table-in-ram"):
-        table.DiskTable(on_disk[0]).keep_in_memory()
+        open_stage(flash(), device, device, table_in_ram=True, ram=nbytes)
+    with closing(open_stage(flash(), device, device, table_in_ram=True, ram=1 << 30)) as stage:
+        assert stage.plan.budget == (1 << 30) - nbytes
+    assert calls == ["keep_in_memory", "close"]
 
 
 def test_a_table_in_ram_no_longer_needs_its_file(tmp_path, monkeypatch):
     monkeypatch.setattr(table, "_PIECE_BYTES", 1000)
-    monkeypatch.setattr(table, "_RAM_RESERVE", 0)
     values = np.random.default_rng(0).integers(1, 256, (50, 90), np.uint8)
     path = tmp_path / "table"
     path.write_bytes(bytes(32) + values.tobytes())

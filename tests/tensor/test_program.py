@@ -61,3 +61,10 @@ def test_a_result_that_is_read_elsewhere_is_not_fused_away():
     assert len(fused.fuse(Program((norm, rope)), everything).ops) == 1
     kept = Program((norm, rope), outputs={"normed": norm.out})
     assert fused.fuse(kept, everything).ops == (norm, rope)
+
+
+def test_a_norm_that_is_its_own_gate_stays_unfused():
+    norm = ops.RmsNorm(Tensor(8), Weight.from_floats("gain", [1] * 8), 0.0, Tensor(8))
+    gate = ops.Gate(norm.out, norm.out, False, Tensor(8))
+    program = Program((norm, gate), outputs={"out": gate.out})
+    assert fused.fuse(program, lambda op: True).ops == (norm, gate)

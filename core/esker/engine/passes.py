@@ -5,7 +5,7 @@ to `finish`, which returns when all is done.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -19,6 +19,7 @@ from ..experts.dispatcher import Dispatcher
 from ..placement.cutting import OnHost, cut_around
 from ..tensor import ExpertBank, Program
 from ..tensor.doorbell import DoorbellOp, Receive, Ring, with_doorbells
+from ..tensor.ops import ExpertRows
 from .buffers import Buffers
 
 
@@ -36,7 +37,7 @@ class ResidentPass:
 
     def __init__(self, session: Session, buffers: Buffers, program: Program) -> None:
         self._session = session
-        self._executable = buffers.compile(program)
+        self._executable = self._compile(buffers, program)
         self._routings = sum(bank.top_k for bank in program.banks)
         self._road = "cpu" if session.device.info.is_host else "hit"
         self.counts = ExpertCounts()
@@ -47,6 +48,29 @@ class ResidentPass:
 
     def finish(self, done: Event) -> None:
         self._session.wait(done)
+
+    def _compile(self, buffers: Buffers, program: Program) -> Executable:
+        return buffers.compile(program)
+
+
+class ResidentPromptPass(ResidentPass):
+    """A layer at a time, one ahead of the device, so that no wait is for a whole slow chunk."""
+
+    def _compile(self, buffers: Buffers, program: Program) -> Executable:
+        layers = program.cut(lambda _, op: isinstance(op, ExpertRows))
+        return _Paced(self._session, [buffers.compile(layer) for layer in layers])
+
+
+@dataclass(frozen=True)
+class _Paced:
+    session: Session
+    pieces: Sequence[Executable]
+
+    def launch(self, rows: int, outputs: int) -> None:
+        for piece in self.pieces:
+            earlier = self.session.device.record()
+            piece.launch(rows, outputs)
+            self.session.wait(earlier)
 
 
 class _DispatchedPass:

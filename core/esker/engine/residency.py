@@ -21,7 +21,7 @@ from ..host.system import unmap_pages
 from ..placement.plan import Handoff, PromptPlan, StagePlan
 from ..tensor import ExpertBank, Program, Weight, aligned
 from .buffers import Buffers
-from .passes import DoorbellPass, Pass, ResidentPass, SegmentedPass
+from .passes import DoorbellPass, Pass, ResidentPass, ResidentPromptPass, SegmentedPass
 from .streaming import StreamedPass
 
 _COPY_SECONDS_PER_STEP = 5e-4
@@ -90,7 +90,7 @@ class ResidentExperts:
         return ResidentPass(self._session, buffers, buffers.program)
 
     def prompt_pass(self, buffers: Buffers, body: Program, prompt: PromptPlan) -> Pass:
-        return ResidentPass(self._session, buffers, body)
+        return ResidentPromptPass(self._session, buffers, body)
 
     def populate(self) -> None:
         pass

@@ -45,6 +45,8 @@ class Stage:
 
     def _load(self, host: Host | None) -> None:
         plan, session = self.plan, self._session
+        for lookup in plan.window.lookups.values() if plan.loads_tables else ():
+            lookup.keep_in_memory()
         shared: dict[Any, int] = place_weights(session, plan)
         tables = session.allocate(plan.bytes["tables"])
         slab_count = plan.bytes["slabs"] // plan.slab_bytes
@@ -94,10 +96,10 @@ class Stage:
             raise ValueError("a prompt chunk is one span, with no tentative rows")
         if is_prompt and batch.rows > self.plan.chunk:
             raise ValueError(f"a prompt chunk has at most {self.plan.chunk} rows")
+        looked_up = inputs.looked_up(self.plan.window, batch.spans)  # first, since it may fail
         slots = [self.sequences.extend(s.sequence, s.start, s.end) for s in batch.spans]
         rows = batch.rows if is_prompt else self._window.bucket(batch.rows)
-        values = inputs.row_inputs(batch.spans, slots, rows)
-        values |= inputs.looked_up(self.plan.window, batch.spans)
+        values = inputs.row_inputs(batch.spans, slots, rows) | looked_up
         if batch.hidden is not None:
             values["hidden"] = batch.hidden
         with self._using_device():
@@ -149,6 +151,8 @@ class Stage:
 
     def close(self) -> None:
         self._failure = "The engine is closed."
+        for lookup in self.plan.window.lookups.values():
+            lookup.close()
         experts, self._experts = self._experts, None
         if experts and not experts.close():
             self._session.abandon()

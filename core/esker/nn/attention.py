@@ -43,6 +43,7 @@ class Indexer:
         if size < 2 * rope.turns.shape[0]:
             raise file.error("the indexer's keys are narrower than the rope. Download it again.")
         key = file.weight(f"{block}.indexer.k_proj.weight", size, width)
+        # As a filter, the mean keeps an unfinished block's keys in state that can roll back.
         mean = Weight.from_floats("indexer.mean", np.full((BLOCK_TOKENS, size), 1 / BLOCK_TOKENS))
         return cls(
             file.weight(f"{block}.indexer.q_proj.weight", heads * size, width),

@@ -24,6 +24,8 @@ class Model:
     context: int
     """The most tokens that it was trained for."""
     kv_format: str = "f16"
+    gives_routes: bool = False
+    """Its Programs also give the experts that each layer chose, as `routes.0` and so on."""
 
     @property
     def vocabulary(self) -> int:
@@ -73,9 +75,6 @@ def build_model(
             f"esker's {architecture.name} does not use the tensor {quoted(unused[0])}."
             " Use a build of the plain architecture."
         )
-    if options.table_in_ram:
-        for lookup in program.lookups.values():
-            lookup.keep_in_memory()
     return model
 
 
@@ -94,6 +93,9 @@ def trace_layers(model: Model, layers: range) -> tuple[Program, StateLayout]:
     for trace.layer in layers:
         x = model.blocks[trace.layer](x)
     outputs = _trace_head(model, x) if layers.stop == len(model.blocks) else {"hidden": x.tensor}
+    if model.gives_routes:
+        uses = (op for op in trace.ops if isinstance(op, ops.ExpertRows))
+        outputs |= {f"routes.{op.bank.layer}": op.ids for op in uses}
     return Program(tuple(trace.ops), trace.inputs, outputs, lookups=trace.lookups), trace.state
 
 

@@ -82,6 +82,10 @@ class NgramEmbedding:
     def keep_in_memory(self) -> None:
         self._disk.keep_in_memory()
 
+    def close(self) -> None:
+        if disk := vars(self).pop("_disk", None):
+            disk.close()
+
     @property
     def _padded_bytes(self) -> int:
         return aligned(self.table.type.nbytes(self.width), 16)

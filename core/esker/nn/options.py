@@ -14,7 +14,6 @@ class ModelOptions:
     yarn: float | None = None
     """How many times the trained context the rope is stretched to."""
     indexer_budget: int | None = None
-    table_in_ram: bool = False
 
     def applied_to(self, file: ModelFile) -> ModelFile:
         """The file as if it asked for these itself."""
@@ -32,4 +31,7 @@ class ModelOptions:
                 raise EskerError(f"Give --indexer-budget a multiple of {BLOCK_TOKENS}.")
             changes["attention.indexer.top_k"] = self.indexer_budget
         changes = {f"{file.architecture}.{key}": value for key, value in changes.items()}
-        return replace(file, metadata={**file.metadata, **changes}) if changes else file
+        # A gain that the file gives is for its own factor.
+        stale = f"{file.architecture}.rope.scaling.yarn_attn_factor" if self.yarn else None
+        kept = {key: value for key, value in file.metadata.items() if key != stale}
+        return replace(file, metadata=kept | changes)

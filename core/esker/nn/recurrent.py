@@ -38,7 +38,14 @@ class Convolution:
 
 @dataclass(frozen=True)
 class DeltaRule:
-    """A matrix per value head that decays, and learns to map each key to its value."""
+    """A matrix per value head that decays, and learns to map each key to its value.
+
+    With q and k scaled to length 1, for each row:
+
+        S *= exp(decay_rate * softplus(alpha + decay_bias))
+        S += sigmoid(beta) * k (v - S'k)'
+        out = S'q / sqrt(head_size)
+    """
 
     decay_rate: Weight
     decay_bias: Weight

@@ -37,6 +37,7 @@ class Rope:
             turns, gain = _yarn(file, turns, base, factor)
         elif scaling != "none" and (scaling != "linear" or factor not in (0, 1)):
             raise file.error("its rope scaling is not supported. Use a build with YaRN or none.")
+        gain *= file.number(".rope.scaling.attn_factor", 1.0)
         return cls(Weight.from_floats("rope.turns", turns), head_size, adjacent, gain)
 
     def __call__(self, x: Rows, shift: int = 0) -> Rows:
@@ -54,6 +55,9 @@ def _yarn(
     seldom = file.number(".rope.scaling.yarn_beta_slow", 1.0)
     if min(trained, often, seldom) <= 0:
         raise file.error("its YaRN settings are impossible. Download or convert it again.")
+
+    if not file.flag(".rope.scaling.yarn_truncate", True):
+        raise file.error("its form of YaRN is not supported. Use a build with the plain one.")
 
     def pair_with(rotations: float) -> float:
         return len(turns) * math.log(trained / (2 * math.pi * rotations), base)

@@ -1,13 +1,13 @@
 """A table too large to load, of which each step needs a few scattered rows."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import MemoryBudgetError, ModelFileError
-from ..host import available_memory, map_zeros
-from ..host.sizes import format_size
+from ..errors import ModelFileError
+from ..host import map_zeros
 from ..host.system import expect_scattered_reads, read_file_range, start_reading
 from ..tensor import Weight
 
@@ -16,8 +16,10 @@ _READERS = 32
 
 _FEW_ROWS = 512
 _PIECE_BYTES = 1 << 26
-_RAM_RESERVE = 2 << 30
+_PATIENCE = 120.0
+"""Seconds in which no reader at all ends its share."""
 
+T = TypeVar("T")
 Ids = NDArray[np.int64]
 
 
@@ -35,7 +37,7 @@ class DiskTable:
         if len(ids) > _FEW_ROWS:
             for share in self._ahead:  # what has not begun would only be read twice
                 share.cancel()
-            return np.concatenate([share.result() for share in self._start(ids)])
+            return np.concatenate(self._results(self._start(ids)))
         if self._on_disk:
             length = self._rows.strides[0]
             start_reading((self._rows.ctypes.data + ids * length).tolist(), length)
@@ -50,11 +52,6 @@ class DiskTable:
         source, nbytes = self._weight.source, self._weight.nbytes
         if source is None or not self._on_disk:
             return
-        if nbytes > (free := available_memory()) - _RAM_RESERVE:
-            raise MemoryBudgetError(
-                f"The table {self._weight.name} takes {format_size(nbytes)}, and"
-                f" {format_size(free)} of RAM are free. Leave out --table-in-ram."
-            )
         memory = map_zeros(nbytes)
 
         def read_piece(start: int) -> None:
@@ -62,12 +59,26 @@ class DiskTable:
             read_file_range(source.path, source.offset + start, piece)
 
         try:
-            list(self._readers.map(read_piece, range(0, nbytes, _PIECE_BYTES)))
+            starts = range(0, nbytes, _PIECE_BYTES)
+            self._results([self._readers.submit(read_piece, start) for start in starts])
         except OSError as error:
             raise ModelFileError(
                 f"{source.path}: cannot read {self._weight.name} ({error}). Check the file."
             ) from error
         self._rows, self._on_disk = memory.reshape(self._rows.shape), False
+
+    def close(self) -> None:
+        self._readers.shutdown(wait=False, cancel_futures=True)
+
+    def _results(self, shares: list[Future[T]]) -> list[T]:
+        pending = set(shares)
+        while pending:
+            done, pending = wait(pending, _PATIENCE, FIRST_COMPLETED)
+            if not done:
+                raise ModelFileError(
+                    f"The disk gave no rows of {self._weight.name} in {_PATIENCE:.0f} s. Check it."
+                )
+        return [share.result() for share in shares]
 
     def _start(self, ids: Ids) -> list[Future[NDArray[np.uint8]]]:
         return [self._readers.submit(self._take, share) for share in np.array_split(ids, _READERS)]

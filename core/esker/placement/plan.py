@@ -45,6 +45,7 @@ class Wishes:
     on_cpu: Collection[str] = ()
     """Names of ops that the device must not run."""
     kv_place: Literal["device", "host"] = "device"
+    table_in_ram: bool = False
 
 
 class Handoff(StrEnum):
@@ -114,6 +115,8 @@ class StagePlan:
     """How many of the highest slabs sequences may come to need."""
     slots: SlotLayout
     first_prompt_slab: int = 0
+    loads_tables: bool = False
+    """Whether the Program's lookups read from RAM, rather than from their file."""
 
     @property
     def needs_cpu(self) -> bool:

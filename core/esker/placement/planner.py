@@ -14,7 +14,7 @@ from ..tensor import PAGE_TOKENS, WINDOW_ROWS, Program, aligned
 from ..tensor.doorbell import DoorbellOp, with_doorbells
 from .cutting import OnHost
 from .fallback import divide, usable_ops
-from .footprint import USEFUL_CONTEXT, Footprint, Sizer
+from .footprint import RAM_RESERVE, USEFUL_CONTEXT, Footprint, Sizer
 from .plan import Handoff, Machine, StagePlan, Wishes
 from .prompts import halvings
 
@@ -32,11 +32,27 @@ def plan_stage(model: Model, layers: range, machine: Machine, wishes: Wishes) ->
             f"The model was trained for {model.context} tokens."
             " Set --context to that or less, or stretch it with --yarn."
         )
-    program, state = trace_layers(model, layers)
-    program, fallback = divide(program, machine, wishes)
     longest = wishes.context or model.context
+    program, state = trace_layers(replace(model, context=longest), layers)
+    if wishes.table_in_ram:
+        machine, wishes = _after_tables(program, machine, wishes)
+    program, fallback = divide(program, machine, wishes)
     sizer = Sizer(layers, program, fallback, state, machine, wishes, longest)
-    return _Planner(program, sizer, machine, wishes).best()
+    plan = _Planner(program, sizer, machine, wishes).best()
+    return replace(plan, loads_tables=wishes.table_in_ram)
+
+
+def _after_tables(program: Program, machine: Machine, wishes: Wishes) -> tuple[Machine, Wishes]:
+    """With the RAM that the lookups' tables leave."""
+    nbytes = sum(lookup.table.nbytes for lookup in program.lookups.values())
+    room = max(0, min(machine.free_ram - RAM_RESERVE, wishes.ram or machine.free_ram))
+    if nbytes and nbytes >= room:
+        raise MemoryBudgetError(
+            f"The n-gram table takes {format_size(nbytes)}, and there are {format_size(room)} of"
+            " RAM for it. Leave out --table-in-ram."
+        )
+    wishes = replace(wishes, ram=wishes.ram and wishes.ram - nbytes)
+    return replace(machine, free_ram=machine.free_ram - nbytes), wishes
 
 
 class _Planner:

@@ -101,7 +101,7 @@ class NormGate(Fused):
     def matches(parts: Sequence[Op]) -> bool:
         match parts:
             case [RmsNorm() as norm, Gate() as gate]:
-                return gate.x is norm.out
+                return gate.x is norm.out is not gate.gate
         return False
 
 

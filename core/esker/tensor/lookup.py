@@ -27,3 +27,6 @@ class Lookup(Protocol):
         """Returns at once. A later `read` is likely to want these."""
 
     def keep_in_memory(self) -> None: ...
+
+    def close(self) -> None:
+        """Gives up its threads and memory, until it is used again."""

@@ -14,7 +14,12 @@ Layer = Callable[[nn.Rows], nn.Rows]
 
 @dataclass(frozen=True)
 class HyperConnection:
-    """Mixes the streams into a layer's input, and adds the layer's result to each of them."""
+    """Mixes the streams into a layer's input, and adds the layer's result to each of them.
+
+    N = norm(R)
+    x = the mean over the streams of N * sigmoid(up(silu(down(N) / streams)))
+    R[s] += 2 sigmoid(inject(N) / streams)[s] * layer(x)
+    """
 
     streams: int
     norm: nn.RMSNorm

@@ -17,8 +17,10 @@ _MOST_HEADS = THREADS // 16
 _MERGE, _PICK = Source("attention_merge.c"), Source("pick_blocks.c")
 _QUERY_TILE = 64
 _QUERIES_UNDER_WATCHDOG = 2048
-"""Per KV head and launch, which keeps a launch short at any context."""
-_BLOCKS_PER_LAUNCH, _BLOCKS_UNDER_WATCHDOG = 1 << 15, 1 << 11
+"""Per KV head and launch. Its work still grows with the context."""
+_BLOCKS_PER_LAUNCH = 1 << 15
+_CHOICES_UNDER_WATCHDOG = 1 << 20
+"""Of blocks of positions, by all of a launch's rows and KV heads."""
 _BLOCKS_PER_ROW = 512
 """At most, for a window's row. It takes about this many to keep a large card's memory busy."""
 _FEW_SPLITS = 72
@@ -84,7 +86,8 @@ def _by_rows(op: ops.Attention, b: Builder) -> None:
         b.launch(tiling.source, "attend_split", blocks, *arguments, *results, threads=threads)
 
     if b.is_prompt(op.out):
-        step = (_BLOCKS_UNDER_WATCHDOG if b.target.watchdog else _BLOCKS_PER_LAUNCH) // kv_heads
+        brief = _CHOICES_UNDER_WATCHDOG // lists[1] if b.target.watchdog else _BLOCKS_PER_LAUNCH
+        step = max(1, min(brief, _BLOCKS_PER_LAUNCH) // kv_heads)
         for first in range(0, rows, step):
             attend(first, min(step, rows - first), 1, op.out, NULL)
         return
@@ -116,7 +119,7 @@ def _index_fits(op: ops.SelectBlocks) -> bool:
 def _select_blocks(op: ops.SelectBlocks, b: Builder) -> None:
     size, rows, budget = op.layout.head_size, b.rows(op.out), op.out.width - 1
     stride = aligned(op.context // BLOCK_TOKENS + 1, 4)
-    step = min(rows, aligned(_SCORE_BYTES // (4 * stride), 64))
+    step = min(rows, aligned(_SCORE_BYTES // (4 * stride) or 1, 64))
     scores = b.take(4 * step * stride), stride
     if b.is_prompt(op.out):
         tiling, shares = b.tiling(Source.of("index_prompt.c", HEAD=size), 16), 32
