@@ -16,3 +16,9 @@ KERNEL(byte_products, 64, GLOBAL const int* a, GLOBAL const int* b, GLOBAL int* 
 KERNEL(double_at, 64, GLOBAL const u64* table) { ((GLOBAL int*)table[0])[TID] *= 2; }
 
 KERNEL(increment_at, 64, GLOBAL const u64* table) { ((GLOBAL int*)table[0])[TID] += 1; }
+
+// Gives up after some seconds.
+KERNEL(await_host, 64, GLOBAL volatile int* flag) {
+  for (int left = 0x7fffffff; TID == 0 && left > 0 && !*flag; left--) continue;
+  SYNC_GLOBAL();
+}

@@ -4,14 +4,16 @@ import os
 import struct
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
 import sycl_rig
-from sycl_rig import COUNT, SOURCE, combine, open_session
+from sycl_rig import COUNT, SOURCE, combine, open_session, prepare
 
+from esker.device import Queue
 from esker.errors import DeviceError, UnavailableError
-from esker_simt import Source
+from esker_simt import Address, Source
 from esker_sycl import artifacts
 
 pytestmark = pytest.mark.slow
@@ -53,6 +55,25 @@ def test_kernels_may_follow_addresses_and_graphs_are_replayed(kind, graphs):
     assert count(calls, "urKernelSetExecInfo", "USM_INDIRECT_ACCESS", "SUCCESS") >= 2
     launched = count(calls, "urEnqueueCommandBuffer"), count(calls, "urEnqueueKernelLaunch")
     assert launched == ((3, 0) if graphs == "on" else (0, 6))
+
+
+@pytest.mark.parametrize(("graph", "host_task"), [(False, True), (True, True), (True, False)])
+def test_no_call_waits_for_the_device_but_the_other_queue_does(graph, host_task):
+    session = open_session()
+    device, (flag, copied) = session.device, session.pinned(np.int32, 2, 1)
+    run = prepare(session, ["await_host"], Address(flag.ctypes.data), graph=graph)
+    run()
+    run()
+    if host_task:
+        device.download(copied, flag.ctypes.data)
+    run()
+    device.after(device.record(), Queue.COPY)
+    event = device.record(Queue.COPY)
+    time.sleep(0.3)
+    assert not event.done()
+    flag[0] = 7
+    session.wait(event)
+    assert not host_task or copied[0] == 7
 
 
 @pytest.mark.parametrize(("kernel", "expected"), [("product_then_sum", 0.0), ("fused", 2.0**-26)])

@@ -9,6 +9,7 @@
 #include <sycl/sycl.hpp>
 #include <vector>
 
+#include "opencl_loader.h"
 #include "opencl_program.h"
 
 #pragma GCC visibility push(default)
@@ -73,6 +74,16 @@ bool has_integer_dot(const sycl::device& device) {
   return architecture && *architecture >= oneapi::architecture::intel_gpu_tgllp;
 }
 
+// A driver may hold work back until somebody blocks on it, and nobody here does.
+void flush(sycl::queue& queue) {
+  if (queue.get_backend() != sycl::backend::opencl) return queue.ext_oneapi_prod();
+  // On OpenCL the runtime's own call is clFinish, a wait without a bound.
+  const cl_command_queue native = sycl::get_native<sycl::backend::opencl>(queue);
+  const cl_int status = OPENCL(clFlush)(native);
+  OPENCL(clReleaseCommandQueue)(native);
+  check_opencl("flushing a queue", status);
+}
+
 void add_launch(sycl::handler& group, const esker_sycl_launch& launch) {
   for (int i = 0; i < launch.argument_count; i++) {
     const esker_sycl_argument& argument = launch.arguments[i];
@@ -132,14 +143,19 @@ int esker_sycl_record(void* reference, void** event) {
   return reported([&] {
     sycl::queue& queue = queue_at(reference);
     const sycl::event barrier = queue.ext_oneapi_submit_barrier();
-    queue.ext_oneapi_prod();  // a driver may hold work back until somebody blocks, and nobody does
+    flush(queue);
     *event = boxed(barrier);
   });
 }
 
+// A barrier that is given the event itself blocks this thread while a host task comes before it.
 int esker_sycl_after(void* queue, void* event) {
-  return reported(
-      [&] { queue_at(queue).ext_oneapi_submit_barrier({unboxed<sycl::event>(event)}); });
+  return reported([&] {
+    queue_at(queue).submit([&](sycl::handler& group) {
+      group.depends_on(unboxed<sycl::event>(event));
+      group.ext_oneapi_barrier();
+    });
+  });
 }
 
 int esker_sycl_is_done(void* event, int32_t* done) {
@@ -192,7 +208,7 @@ int esker_sycl_run(void* reference, const esker_sycl_launch* launches, int32_t c
     for (int i = 0; i < count; i++) {
       oneapi::submit(queue, [&](sycl::handler& group) { add_launch(group, launches[i]); });
     }
-    queue.ext_oneapi_prod();
+    flush(queue);
   });
 }
 
@@ -215,6 +231,6 @@ int esker_sycl_replay(void* reference, void* graph) {
   return reported([&] {
     sycl::queue& queue = queue_at(reference);
     queue.ext_oneapi_graph(unboxed<Graph>(graph));
-    queue.ext_oneapi_prod();
+    flush(queue);
   });
 }

@@ -1,23 +1,11 @@
 // OpenCL's own binaries, which SYCL neither gives nor takes. Intel's driver for CPUs spends seconds
 // on a SPIR-V module and, unlike its drivers for cards, forgets the result.
 #pragma once
-#include <dlfcn.h>
-
 #include <memory>
-#include <stdexcept>
 #include <string>
-#include <sycl/backend/opencl.hpp>
 #include <sycl/sycl.hpp>
 
-// Not linked, since a machine with Level Zero alone has no such library.
-#define OPENCL(name) reinterpret_cast<decltype(&name)>(opencl_symbol(#name))
-
-inline void* opencl_symbol(const char* name) {
-  static void* const loader = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_NOLOAD);
-  void* const symbol = loader ? dlsym(loader, name) : nullptr;
-  if (!symbol) throw std::runtime_error(std::string("OpenCL's loader lacks ") + name);
-  return symbol;
-}
+#include "opencl_loader.h"
 
 class OpenClProgram {
  public:
@@ -34,37 +22,33 @@ class OpenClProgram {
                                    : OPENCL(clCreateProgramWithBinary)(context, 1, &device, &size,
                                                                        &start, nullptr, &status);
     OPENCL(clReleaseContext)(context);
-    check("reading a module", status);
+    check_opencl("reading a module", status);
     program_.reset(program, OPENCL(clReleaseProgram));
     status = OPENCL(clBuildProgram)(program, 1, &device, "", nullptr, nullptr);
-    if (status) check("building a module (" + build_log(device) + ")", status);
+    if (status) check_opencl("building a module (" + build_log(device) + ")", status);
   }
 
   std::string binary() const {
     const auto get = OPENCL(clGetProgramInfo);
     size_t size;
-    check("sizing a binary",
-          get(program_.get(), CL_PROGRAM_BINARY_SIZES, sizeof size, &size, nullptr));
+    check_opencl("sizing a binary",
+                 get(program_.get(), CL_PROGRAM_BINARY_SIZES, sizeof size, &size, nullptr));
     std::string bytes(size, 0);
     char* start = bytes.data();
-    check("saving a binary",
-          get(program_.get(), CL_PROGRAM_BINARIES, sizeof start, &start, nullptr));
+    check_opencl("saving a binary",
+                 get(program_.get(), CL_PROGRAM_BINARIES, sizeof start, &start, nullptr));
     return bytes;
   }
 
   sycl::kernel kernel(const std::string& symbol) const {
     cl_int status;
     const cl_kernel native = OPENCL(clCreateKernel)(program_.get(), symbol.c_str(), &status);
-    check("finding " + symbol, status);
+    check_opencl("finding " + symbol, status);
     const std::shared_ptr<_cl_kernel> owner(native, OPENCL(clReleaseKernel));
     return sycl::make_kernel<sycl::backend::opencl>(native, context_);
   }
 
  private:
-  static void check(const std::string& work, cl_int status) {
-    if (status) throw std::runtime_error(work + " gave OpenCL's error " + std::to_string(status));
-  }
-
   std::string build_log(cl_device_id device) const {
     const auto get = OPENCL(clGetProgramBuildInfo);
     size_t size = 0;
