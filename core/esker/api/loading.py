@@ -51,18 +51,22 @@ def load(model: str | os.PathLike[str] | None = None, **options: Any) -> Engine:
 
 def open_runtime(model: str | os.PathLike[str] | None, **options: Any) -> Runtime:
     settings = read_settings(**options)
+    return start_runtime(find_model(model, settings), settings)
+
+
+def find_model(model: str | os.PathLike[str] | None, settings: Settings) -> ModelFile:
     choice = chosen_device(settings)
     if choice.backend != "auto":
         find_device(choice)  # a mistake should not cost a download
     find_cache_policy(settings.cache_policy)
     with progress_bars() as progress:
         path = resolve_model(model, checkpoint_importers(), progress)
-    return start_runtime(read_gguf(path), settings)
+    return read_gguf(path)
 
 
-def start_runtime(file: ModelFile, settings: Settings) -> Runtime:
+def start_runtime(file: ModelFile, settings: Settings, gives_routes: bool = False) -> Runtime:
     options = ModelOptions(**{name: getattr(settings, name) for name in vars(ModelOptions())})
-    model = build_model(find_architecture(file), file, options)
+    model = replace(build_model(find_architecture(file), file, options), gives_routes=gives_routes)
     program, _ = trace_layers(model, range(len(model.blocks)))
     check_op_names(settings.on_cpu, program)
     *cards, last = candidates(chosen_device(settings), device_options(settings))

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from ..errors import EskerError
-from . import conformance, devices, files, measure, new_backend, run
+from . import cache_sim, conformance, devices, files, measure, new_backend, run
 from .options import with_shared_options
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ for _command in (
     devices.devices,
     measure.bench,
     measure.score,
+    cache_sim.cache_sim,
     conformance.conformance,
     new_backend.new_backend,
 ):

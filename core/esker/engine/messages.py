@@ -79,6 +79,8 @@ class Result:
     tokens: list[int] = field(default_factory=list)
     logits: NDArray[np.float32] | None = None
     hidden: NDArray[np.float32] | None = None
+    routes: Sequence[NDArray[np.int32]] = ()
+    """[rows, choices] for each layer of experts, from a model that `gives_routes`."""
 
     @staticmethod
     def join(results: Sequence["Result"]) -> "Result":

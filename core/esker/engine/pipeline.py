@@ -15,9 +15,13 @@ class Pipeline:
         self.chunk = min(stage.chunk() for stage in stages)
 
     def step(self, batch: Batch) -> Result:
+        earlier: list[Result] = []
         for stage in self.stages[:-1]:
-            batch = replace(batch, hidden=stage.step(batch).hidden)
-        return self.stages[-1].step(batch)
+            earlier.append(stage.step(batch))
+            batch = replace(batch, hidden=earlier[-1].hidden)
+        result = self.stages[-1].step(batch)
+        routes = [layer for each in earlier for layer in each.routes]
+        return replace(result, routes=[*routes, *result.routes]) if routes else result
 
     def commit(self, accepted: Mapping[int, int]) -> None:
         for stage in self.stages:

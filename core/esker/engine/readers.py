@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import count, pairwise, takewhile
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ..placement.plan import PromptPlan
 from ..tensor import WINDOW_ROWS
@@ -25,9 +25,13 @@ class _Reader:
     def __init__(self, buffers: Buffers) -> None:
         self._buffers, self._session = buffers, buffers.session
         self._sampled = self._session.pinned(np.int32, WINDOW_ROWS)
+        self._route_names = list(takewhile(buffers.gives, map("routes.{}".format, count())))
 
     def bucket(self, rows: int) -> int:
         return next(size for size in self._session.device.info.row_buckets if size >= rows)
+
+    def _routes(self, rows: int) -> list[NDArray[np.int32]]:
+        return [self._buffers.read(name, rows) for name in self._route_names]
 
     def _result(self, draws: int, keep_logits: bool) -> Result:
         logits = self._buffers.read("logits", draws) if keep_logits and draws else None
@@ -52,9 +56,11 @@ class WindowReader(_Reader):
         if wanted:
             buffers.fetch("sampled", self._sampled)
         self.body.finish(self._session.device.record())
+        routes = self._routes(batch.rows)
         if not self._is_last:
-            return Result(hidden=buffers.read("hidden", batch.rows))
-        return self._result(len(wanted), batch.keep_logits)
+            return Result(hidden=buffers.read("hidden", batch.rows), routes=routes)
+        result = self._result(len(wanted), batch.keep_logits)
+        return replace(result, routes=routes) if routes else result
 
     def commit(self, values: Values, rows: int) -> None:
         """Runs the recurrent ops again, on what the last window left them."""
@@ -80,14 +86,17 @@ class PromptReader(_Reader):
         inner = range(most - span.start % most, batch.rows, most) if batch.rows > most else ()
         wanted = inputs.wanted_rows(batch.spans)
         results: list[Result] = []
+        routes_by_part = []
         for start, end in pairwise([0, *inner, batch.rows]):
             part = {name: np.asarray(rows)[start:end] for name, rows in values.items()}
             draws = [(row - start, draw) for row, draw in wanted if start <= row < end]
             results += self._read_part(part, end - start, draws, batch.keep_logits)
+            routes_by_part.append(self._routes(end - start))
+        routes = [np.concatenate(layer) for layer in zip(*routes_by_part, strict=True)]
         if not self._head:
             hidden = [result.hidden for result in results if result.hidden is not None]
-            return Result(hidden=np.concatenate(hidden))
-        return Result.join(results)
+            return Result(hidden=np.concatenate(hidden), routes=routes)
+        return replace(Result.join(results), routes=routes)
 
     def _read_part(
         self, values: Values, rows: int, wanted: Sequence[tuple[int, Draw]], keep_logits: bool

@@ -96,6 +96,10 @@ def checkpoint_importers() -> "list[CheckpointImporter]":
     return [each.importer for each in _by_name("esker_architectures").values() if each.importer]
 
 
+def cache_policies() -> "list[CachePolicySpec]":
+    return list(_by_name("esker_cache_policies").values())
+
+
 def find_cache_policy(name: str) -> "CachePolicySpec":
     known: dict[str, CachePolicySpec] = _by_name("esker_cache_policies")
     if name not in known:

@@ -1,0 +1,100 @@
+"""What core/native/splitter.cpp does in a step of one row, without a card or a thread.
+
+A test holds the two to the same counts.
+"""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from .cache import EMPTY, ExpertCache
+from .costs import MissCosts
+
+_CARD_TO_LINK = 30
+
+
+class SimulatedSplitter:
+    def __init__(self, cache: ExpertCache, costs: MissCosts) -> None:
+        banks = cache.store.banks
+        self._cache, self._now = cache, 0
+        self._pools = np.array([cache.pool_sizes.index(bank.record_bytes) for bank in banks])
+        top_k = banks[0].top_k
+        self._pulls = np.array([_best_pull_count(n, top_k, costs) for n in range(top_k + 1)])
+        self._last_used = np.full(len(cache.table), np.iinfo(np.int64).min)
+
+    def step(self, routes: NDArray[np.int32]) -> tuple[int, int]:
+        """How many of [layer, choice] hit, and how many were pulled into the cache."""
+        cache = self._cache
+        began, self._now = self._now, self._now + len(routes)
+        return _step(
+            routes,
+            began,
+            self._pools,
+            self._pulls,
+            self._last_used,
+            cache.table,
+            cache.owners,
+            cache.victims,
+            cache.victim_ends,
+        )
+
+
+def _best_pull_count(misses: int, top_k: int, costs: MissCosts) -> int:
+    """Both roads run at once, so the best split is the one whose slower road ends first."""
+    best, best_seconds, on_cpu = 0, np.inf, 0.0
+    for pulls in range(misses, 0, -1):
+        seconds = max((pulls + top_k / _CARD_TO_LINK) * costs.pull, on_cpu)
+        if seconds < best_seconds:
+            best, best_seconds = pulls, seconds
+        on_cpu += costs.cpu
+    return 0 if on_cpu < best_seconds else best
+
+
+@njit(cache=True)
+def _step(
+    routes: NDArray[np.int32],
+    now: int,
+    pools: NDArray[np.int64],
+    pulls_by_misses: NDArray[np.int64],
+    last_used: NDArray[np.int64],
+    table: NDArray[np.uint64],
+    owners: NDArray[np.int32],
+    victims: NDArray[np.int32],
+    victim_ends: NDArray[np.int32],
+) -> tuple[int, int]:
+    layers, top_k = routes.shape
+    tried = np.zeros(len(victim_ends), np.int64)
+    only_recent_left = np.zeros(len(victim_ends), np.int64)
+    missed = np.zeros(top_k, np.int64)
+    hits = pulled = 0
+    for layer in range(layers):
+        now += 1
+        misses = 0
+        for expert in routes[layer]:
+            last_used[expert] = now
+            if not table[expert, 0]:
+                missed[misses] = expert
+                misses += 1
+        hits += top_k - misses
+
+        pool = pools[layer]
+        start = victim_ends[pool - 1] if pool else 0
+        slots = victim_ends[pool] - start
+        orders = passed_over = 0
+        while slots and orders < pulls_by_misses[misses]:
+            slot = victims[start + tried[pool] % slots]
+            tried[pool] += 1
+            # The ranking has not seen this step or the last, so their experts go last.
+            spare_from = now if only_recent_left[pool] else now - 2 * layers
+            if owners[slot] == EMPTY or last_used[owners[slot]] < spare_from:
+                if owners[slot] != EMPTY:
+                    table[owners[slot], 0] = 0
+                table[missed[orders], 0] = 1
+                owners[slot] = missed[orders]
+                orders, passed_over = orders + 1, 0
+            elif (passed_over := passed_over + 1) == slots:
+                if only_recent_left[pool]:
+                    break
+                only_recent_left[pool], passed_over = 1, 0
+        pulled += orders
+    return hits, pulled
