@@ -15,13 +15,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from esker.errors import EskerError
-from esker.formats import synthetic
+from esker.formats import read_gguf, synthetic
 
 from .agreement import BOUND, median_error
 from .children import BenchmarkError, PeerProcess, esker_command, run
 
 TABLE_ROWS = 100_000
 PEER_CHUNK = 512
+
+
+def sharpen_attention(model: Path, factor: float) -> None:
+    """Random attention averages thousands of values, so that it hardly matters which are kept."""
+    with model.open("r+b") as file:
+        for name, weight in read_gguf(model).weights.items():
+            if name.endswith("attn_q_norm.weight") and weight.source:
+                file.seek(weight.source.offset)
+                file.write((weight.decode() * factor).astype("<f4").tobytes())
 
 
 def peer_logits(model: Path, tokens: Path, args: argparse.Namespace) -> NDArray[Any]:
@@ -48,6 +57,7 @@ def compare(build: synthetic.Build, args: argparse.Namespace, options: list[str]
         model, tokens = Path(scratch, "model.gguf"), Path(scratch, "tokens")
         cuts = synthetic.Cuts(args.layers, args.experts, TABLE_ROWS)
         synthetic.write_synthetic(model, build, cuts)
+        sharpen_attention(model, args.sharpen)
         synthetic.token_stream(build.vocabulary, args.count)[: args.count].tofile(tokens)
         expected = peer_logits(model, tokens, args)
 
@@ -79,6 +89,7 @@ def main() -> None:
     add("--layers", type=int, default=4)
     add("--experts", type=int, help="fewer than the true number")
     add("--dense", action="store_true", help="also show the error with block selection left out")
+    add("--sharpen", type=float, default=1.0, help="multiplies attention's scores")
     add("--threads", type=int, default=8)
     add("--folder", type=Path, help="where each file lies while it is used")
     add("--peer-python", default=sys.executable, help="a Python that has llama-cpp-python")
