@@ -138,7 +138,8 @@ def test_a_child_that_the_system_ends_is_no_verdict(caplog):
     [said] = warnings(caplog)
     assert not wrong and "3 kernels of faulty:0 go unchecked" in said
     [path] = (storage_root() / "verdicts").iterdir()
-    assert "Combine" not in path.read_text() and "MatMul" in path.read_text()
+    checked = " ".join(json.loads(path.read_text())["faults"])
+    assert "Combine" not in checked and "MatMul" in checked
 
 
 def test_every_op_has_a_case_whose_results_are_numbers():
