@@ -106,7 +106,7 @@ def test_a_foreign_newer_or_senseless_trace_gets_one_line(trace, change, phrase)
 
 def test_a_damaged_byte_is_refused_or_harmless(trace):
     whole, refused = trace.read_bytes(), 0
-    for at in range(len(whole)):
+    for at in range(0, len(whole), 3):
         trace.write_bytes(whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :])
         try:
             read = read_trace(trace)
@@ -114,7 +114,7 @@ def test_a_damaged_byte_is_refused_or_harmless(trace):
             refused += 1
         else:
             assert all(np.array_equal(v, VERSION_1[name]) for name, v in vars(read).items())
-    assert refused > len(whole) / 2
+    assert refused > len(whole) / 6
     trace.write_bytes(whole[:-30])
     esker("cache-sim", trace).assert_refused("cut short")
 

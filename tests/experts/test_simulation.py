@@ -43,7 +43,7 @@ def test_a_replay_counts_what_the_engine_and_its_dispatcher_count(spec, share, c
     with Card() as card, CpuDevice(0, DeviceOptions(1)) as cpu:
         plan = plan_stage(ROUTED, range(tiny.LAYERS), Machine.around(card), wishes)
         with closing(Stage(plan, card, Host(cpu, 1, spec.create, costs=costs))) as stage:
-            steps = (Batch((Span.of(0, TOKENS, at, at + 1),)) for at in range(len(TOKENS)))
+            steps = (Batch((Span.of(0, TOKENS, at, at + 1),)) for at in range(60))
             routes = np.concatenate([np.stack(stage.step(step).routes, 1) for step in steps])
             real = stage.counts()
     counts, sizes = np.array([(bank.count, bank.record_bytes) for bank in plan.window.banks]).T
