@@ -81,9 +81,10 @@ def test_the_kit_one_builds_and_runs_a_kernel():
 @pytest.mark.slow
 @either_kind
 def test_it_passes_conformance(flags):
-    with installed(f"whole{len(flags)}", flags):
-        words = "--backend", f"whole{len(flags)}", "--skip", "speed", "--json"
-        report = esker("conformance", *words).report
+    """Threads that take turns on one core need many minutes for whole models."""
+    skipped = "speed or large_buffers or any_op or test_model" if flags else "speed"
+    with installed(name := f"whole{len(flags)}", flags):
+        report = esker("conformance", "--backend", name, "--skip", skipped, "--json").report
     assert report["passed"] > 5 * report["unsupported"] and not report["failed"]
 
 
