@@ -108,7 +108,10 @@ class OpenClDevice(SimtDevice):
 
     def allocate_pinned(self, nbytes: int) -> Buffer:
         if not self.info.maps_pinned:
-            memory = np.empty(nbytes + 256, np.uint8)
+            try:
+                memory = np.empty(nbytes + 256, np.uint8)
+            except (MemoryError, ValueError) as error:
+                raise MemoryBudgetError(f"RAM has no {nbytes} bytes left. Lower --ram.") from error
             return Buffer(memory.ctypes.data + -memory.ctypes.data % 256, nbytes, memory)
         flags = cl.svm_mem_flags.READ_WRITE | cl.svm_mem_flags.SVM_FINE_GRAIN_BUFFER
         if self._device.svm_capabilities & cl.device_svm_capabilities.ATOMICS:

@@ -1,6 +1,6 @@
 // Attention for a prompt: 64 queries of KV head BID_Y meet a page at a time, with a running
 // softmax. A thread sums every sixteenth quad of the values, for the four queries that it scored.
-#define BLOCKS_AT_ONCE (HEAD > 128 ? 1 : 2)
+#define BLOCKS_AT_ONCE (HEAD > 128 || WARP == 16 ? 1 : 2)
 #include "prompt_queries.h"
 #include "score_tile.h"
 

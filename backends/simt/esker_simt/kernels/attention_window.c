@@ -1,5 +1,8 @@
 // Attention with a block for each row, KV head and split: for windows, and for sparse prompts. What
 // the row sees is dealt out to the splits in tiles. `sharing` query heads use each KV head.
+#if WARP == 16 && HEAD > 64  // Arc needs its larger register file
+#define BLOCKS_AT_ONCE 1
+#endif
 #include "pages.h"
 #include "seen.h"
 
@@ -79,10 +82,11 @@ KERNEL(attend_split, THREADS, GLOBAL const float* all_queries, GLOBAL const int*
     UNROLL for (int turn = 0; turn < TURNS(TILE * OCTETS); turn++) {
       const int i = turn * THREADS + TID;
       ahead[turn] = read_octet(value_at(places[i / OCTETS], heads, head), i % OCTETS);
+      if (WARP == 16) values[i] = ahead[turn];  // Arc has no registers to hold them in
     }
     score_keys(key_at(places[TID / PARTS], heads, head), count, sharing, queries, scores);
     UNROLL for (int turn = 0; turn < TURNS(TILE * OCTETS); turn++) {
-      values[turn * THREADS + TID] = ahead[turn];
+      if (WARP > 16) values[turn * THREADS + TID] = ahead[turn];
     }
     SYNC();
     weigh(scores, sharing, factors, &largest, &total);

@@ -1,7 +1,7 @@
 #pragma once
 #include "common.h"
 
-#define CHOICES_AT_ONCE 10
+#define CHOICES_AT_ONCE (WARP > 16 ? 10 : 2)  // Arc has few registers
 
 // Four columns of the weighted sum of row BID_X's experts, in routing order.
 DEV Floats combined(GLOBAL const float* rows, GLOBAL const float* weights, int top_k, int width,

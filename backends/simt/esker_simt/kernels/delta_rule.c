@@ -1,5 +1,8 @@
 // The gated delta rule. The columns of a head's state never meet, so a block takes COLUMNS of them,
 // and a team of lanes two. The block of a sequence's first row, BID_Y, runs all of its rows.
+#if WARP == 16  // Arc needs its larger register file
+#define BLOCKS_AT_ONCE 1
+#endif
 #include "sequence_rows.h"
 
 #define RULE_THREADS 128
@@ -62,6 +65,11 @@ DEV Pair advance(Share state[2], LOCAL const Token* token) {
   return answers;
 }
 
+// The pair of this thread's two columns for its first key.
+DEV GLOBAL Pair* first_pair(u64 state, int head, int column) {
+  return (GLOBAL Pair*)((GLOBAL float*)state + (head * HEAD + 4 * (TID % TEAM)) * HEAD + column);
+}
+
 // Where the pair of this thread's i-th key lies, from that of its first.
 DEV int pair_of(int i) { return (i / 4 * 4 * TEAM + i % 4) * (HEAD / 2); }
 
@@ -77,8 +85,7 @@ KERNEL(delta_rule, RULE_THREADS, GLOBAL const float* queries, GLOBAL const float
   const int head = BID_X / (HEAD / COLUMNS), first_column = BID_X % (HEAD / COLUMNS) * COLUMNS;
   const int column = first_column + 2 * (TID / TEAM);
 
-  GLOBAL float* matrix = (GLOBAL float*)(states[sequences[BID_Y]] + offset) + head * HEAD * HEAD;
-  GLOBAL Pair* stored = (GLOBAL Pair*)(matrix + 4 * (TID % TEAM) * HEAD + column);
+  GLOBAL Pair* stored = first_pair(states[sequences[BID_Y]] + offset, head, column);
   Share state[2];
   UNROLL for (int i = 0; i < 4 * OWN_QUADS; i++) {
     Pair pair = {{0.0f, 0.0f}};
@@ -106,6 +113,8 @@ KERNEL(delta_rule, RULE_THREADS, GLOBAL const float* queries, GLOBAL const float
     for (int t = 0; t < least(TEAMS, end - first); t++) {
       tokens[t].answers[TID % TEAM][TID / TEAM] = advance(state, tokens + t);
       if (first + t != kept - 1) continue;
+      // Found again, or Arc keeps the address of every pair in registers.
+      if (WARP == 16) stored = first_pair(states[sequences[BID_Y]] + offset, head, column);
       UNROLL for (int i = 0; i < 4 * OWN_QUADS; i++) {
         const Pair pair = {{state[0].quad[i / 4].v[i % 4], state[1].quad[i / 4].v[i % 4]}};
         stored[pair_of(i)] = pair;

@@ -1,5 +1,8 @@
 // The blocks' scores for a prompt, as a matrix product: 16 rows of four heads meet 64 keys at a
 // time.
+#if WARP == 16  // Arc needs its larger register file
+#define BLOCKS_AT_ONCE 1
+#endif
 #include "block_keys.h"
 #include "score_tile.h"
 

@@ -1,4 +1,7 @@
 // Matrices times a prompt, in tiles of 64 rows by 64 columns. A thread sums 4 by 4 of them.
+#if QUANTIZED && WARP == 16  // Arc needs its larger register file
+#define BLOCKS_AT_ONCE 1
+#endif
 #include "dot.h"
 #include "matrices.h"
 

@@ -4,7 +4,7 @@
 #if !QUANTIZED
 #define IN_FLIGHT 3
 #endif
-#define BLOCKS_AT_ONCE 1
+#define BLOCKS_AT_ONCE (WARP > 16 ? 1 : 2)
 #include "activations.h"
 #include "team.h"
 

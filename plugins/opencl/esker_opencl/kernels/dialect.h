@@ -43,7 +43,12 @@ DEV float SHUFFLE_XOR(float value, int mask) {
   return value;
 }
 #elif defined(SHUFFLES_SUB_GROUPS)
+#if BLOCKS_AT_ONCE == 1
+// Half the threads get twice the registers, on those of Intel's cards that can.
+#define WARP_SIZED __attribute__((intel_reqd_sub_group_size(WARP), annotate("num-thread-per-eu 4")))
+#else
 #define WARP_SIZED __attribute__((intel_reqd_sub_group_size(WARP)))
+#endif
 #define SHUFFLE_XOR(value, mask) sub_group_shuffle_xor(value, (uint)(mask))
 #else
 // Every thread of the block must call this. local_shuffles.py adds the first argument.

@@ -6,18 +6,25 @@
 #ifndef LOOK_UP_NIBBLES
 #define LOOK_UP_NIBBLES look_up_by_halving
 
-// All four bytes at once. Each bit of a code rules out half of the entries that are left.
+// Takes the bytes of `set` for which this bit of `codes` is set, and the others from `clear`.
+DEV u32 by_bit(u32 codes, int bit, u32 clear, u32 set) {
+  const u32 ones = codes >> bit & EACH_BYTE(1), mask = (ones << 8) - ones;
+  return clear ^ ((clear ^ set) & mask);
+}
+
+DEV u32 one_of_four(u32 entries, u32 codes) {
+  const u32 lower = by_bit(codes, 0, EACH_BYTE(entries & 255), EACH_BYTE(entries >> 8 & 255));
+  const u32 upper = by_bit(codes, 0, EACH_BYTE(entries >> 16 & 255), EACH_BYTE(entries >> 24));
+  return by_bit(codes, 1, lower, upper);
+}
+
+// All four bytes at once. Each bit of a code rules out half of the entries.
 DEV u32 look_up_low_nibbles(Words table, u32 codes) {
-  u32 masks[4], left[16];
-  UNROLL for (int bit = 0; bit < 4; bit++) masks[bit] = 255 * (codes >> bit & EACH_BYTE(1));
-  UNROLL for (int entry = 0; entry < 16; entry++) {
-    left[entry] = EACH_BYTE(table.v[entry / 4] >> 8 * (entry % 4) & 255);
-    UNROLL for (int bit = 0; bit < 4; bit++) {
-      if ((entry + 1) % (2 << bit)) continue;
-      left[entry] = (left[entry] & masks[bit]) | (left[entry - (1 << bit)] & ~masks[bit]);
-    }
-  }
-  return left[15];
+  const u32 lower =
+      by_bit(codes, 2, one_of_four(table.v[0], codes), one_of_four(table.v[1], codes));
+  const u32 upper =
+      by_bit(codes, 2, one_of_four(table.v[2], codes), one_of_four(table.v[3], codes));
+  return by_bit(codes, 3, lower, upper);
 }
 
 DEV void look_up_by_halving(Words table, u32 packed, u32* of_low, u32* of_high) {
