@@ -1,0 +1,1 @@
+"""Builds the kernels for cards that we lack, and reads the machine code."""
