@@ -14,7 +14,6 @@ KNOWN_SPILLS = {
     ("acm-g10", "attention_window.c"),
     ("acm-g10", "delta_rule.c"),
     ("acm-g10", "index_prompt.c"),
-    ("sm_60", "matmul.c"),
     ("sm_120", "matmul.cu"),
 }
 """(target, file). These may spill as much as the baseline says, and no more."""

@@ -54,7 +54,7 @@ def test_a_product_is_right_in_this_form(form):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_every_file_compiles_without_sub_groups():
     context = cl.Context(usable_devices()[:1])
     for source in {source.file: source for source in catalogue(32)}.values():

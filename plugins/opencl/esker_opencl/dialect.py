@@ -57,7 +57,7 @@ def _native_shuffles(device: Any) -> dict[int, str]:
         return {32: "ptx"}
     if not _FIXED_SUB_GROUPS.issubset(device.extensions.split()):
         return {}
-    sizes = memoryview(query(device, _SUB_GROUP_SIZES_INTEL, 256) or b"").cast("N")
+    sizes = memoryview(query(device, _SUB_GROUP_SIZES_INTEL, 256) or b"").cast("P")
     return {lanes: "sub_groups" for lanes in _LANES if lanes in sizes}
 
 

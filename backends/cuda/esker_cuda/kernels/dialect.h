@@ -8,7 +8,9 @@ typedef unsigned long long u64;
 typedef long long i64;
 
 #ifndef BLOCKS_AT_ONCE
-#define BLOCKS_AT_ONCE 2  // on a multiprocessor. A file may ask for 1, and get twice the registers.
+// On a multiprocessor. A file may ask for 1, and get twice the registers. A P100 needs them for
+// the bytes that it must take apart, having no dot instruction.
+#define BLOCKS_AT_ONCE (__CUDA_ARCH__ == 600 ? 1 : 2)
 #endif
 
 #define GLOBAL
