@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -172,7 +173,10 @@ def test_compare_gives_the_statuses_of_a_bisection(tmp_path, monkeypatch):
 def test_a_run_that_is_ended_leaves_its_report_and_no_process(tmp_path, end):
     path, report = tmp_path / "r.json", {}
     words = command(path, "--only", ONE_MATMUL, "--deadline", 15, faults={"MatMul Q8_0": "hang"})
-    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+    # A shell starts a background job with interrupts ignored, and children inherit that.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    with subprocess.Popen(words, preexec_fn=listen, **pipes) as process:
         until = time.monotonic() + 120
         while "Q8_0" not in str(report.get("running")) and time.monotonic() < until:
             time.sleep(0.1)

@@ -1,6 +1,7 @@
 """Finds out whether a running kernel sees the host's writes, and how fast it polls."""
 
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,14 +24,21 @@ MOST_ROUNDS = 2**31 - 1
 
 
 def rounds_per_second(device: "SimtDevice") -> float:
-    """0 if the kernel does not see the host's answer. Kernels have no portable clock."""
-    buffer = device.allocate_pinned(128)
-    words = view(buffer.address, np.int32, 32)
+    """0 if a kernel does not see the host's answer. Kernels have no portable clock."""
+    buffer = device.allocate_pinned(3 * 64)
+    words = view(buffer.address, np.int32, 3 * 16)
+    signals, control, zeros = (Address(buffer.address + 64 * part) for part in range(3))
 
-    def poll(rounds: int, answer: bool) -> float:
+    def probe(rounds: int) -> Launch:
+        return Launch(SOURCE, "probe", (1, 1), THREADS, (signals, control, rounds))
+
+    def receive(rounds: int) -> Launch:
+        arguments = zeros, zeros, zeros, 0, signals, control, 0, rounds, 0
+        return Launch(SOURCE, "receive", (1, 1), THREADS, arguments)
+
+    def seconds_of(launch: Launch, answer: bool = False) -> float:
         words[:] = 0
-        arguments = Address(buffer.address), Address(buffer.address + 64), min(rounds, MOST_ROUNDS)
-        run = device.prepare([Launch(SOURCE, "probe", (1, 1), THREADS, arguments)], graph=False)
+        run = device.prepare([launch], graph=False)
         started = time.perf_counter()
         run()
         event = device.record()
@@ -41,11 +49,17 @@ def rounds_per_second(device: "SimtDevice") -> float:
             time.sleep(0)
         return time.perf_counter() - started
 
-    rounds = 16
-    # A busy machine only ever makes a run longer, so the shortest is the true one.
-    while (seconds := min(poll(rounds, False) for _ in range(3))) < _TIMED_SECONDS:
-        rounds *= 4
-    poll(int(_ANSWER_SECONDS * rounds / seconds), True)
-    answered = bool(words[_COMPUTED])
+    def rate_of(kernel: Callable[[int], Launch]) -> float:
+        rounds = 16
+        # A busy machine only ever makes a run longer, so the shortest is the true one.
+        while (seconds := min(seconds_of(kernel(rounds)) for _ in range(3))) < _TIMED_SECONDS:
+            if rounds == MOST_ROUNDS:
+                return 0.0  # it does not wait at all
+            rounds = min(4 * rounds, MOST_ROUNDS)
+        return rounds / seconds
+
+    seconds_of(probe(min(int(_ANSWER_SECONDS * rate_of(probe)), MOST_ROUNDS)), answer=True)
+    # The real wait is timed, since a compiler may make the same loop many times slower there.
+    rate = rate_of(receive) if words[_COMPUTED] else 0.0
     device.free(buffer)
-    return rounds / seconds if answered else 0.0
+    return rate

@@ -113,8 +113,7 @@ KERNEL(receive, THREADS, GLOBAL const int* left, GLOBAL const Words* results, GL
   }
 }
 
-// Rings, and reports whether the host's answer arrived while it ran. The other threads stay, as in
-// the real waits: a compiler for CPUs polls 80 times as fast without them.
+// Rings, and reports whether the host's answer arrived while it ran.
 KERNEL(probe, THREADS, GLOBAL volatile int* signals, GLOBAL volatile int* control, int rounds) {
   const Patience patience = {control, 0, rounds, 0};
   if (TID == 0) {
