@@ -13,10 +13,8 @@ _CONDA = {
     "rocm": "hip-runtime-amd=6.3.3",
     "llvm": "llvm-tools=19.1.7",
 }
-_CUDA_12 = (
-    "cupy-cuda12x==14.2.0",
-    "nvidia-cuda-nvrtc-cu12==12.9.86",
-)  # the last for Pascal and Volta
+_NVRTC = "nvidia-cuda-nvrtc-cu12==12.9.86"  # the last for Pascal and Volta
+_CUPY = "cupy-cuda12x==14.2.0", "cuda-pathfinder==1.10.2"
 
 
 def prefix(name):
@@ -28,9 +26,9 @@ def prepare(vendor):
     variables = {"ESKER_HOME": str(FOLDER / "home")}
     if vendor == "nvidia":
         _from_conda("nvdisasm")
-        site = FOLDER / _CUDA_12[1].replace("==", "-")
+        site = FOLDER / _NVRTC.replace("==", "-")
         install = ["pip", "install", f"--python={sys.executable}", "--no-deps", f"--target={site}"]
-        _fetch(site, [*install, *_CUDA_12])
+        _fetch(site, [*install, _NVRTC, *_CUPY])
         variables["PYTHONPATH"] = str(site)
         variables["LD_LIBRARY_PATH"] = str(site / "nvidia/cuda_nvrtc/lib")
         variables["LD_PRELOAD"] = "libnvrtc.so.12"  # or CuPy finds the environment's own

@@ -1,13 +1,12 @@
 """Builds the kit's kernels with NVRTC. It needs no card."""
 
-from pathlib import Path
-
 from cupy_backends.cuda.libs import nvrtc
 
 from esker.errors import DeviceError, UnavailableError
 from esker_simt import KERNELS, Source, cached_binary
 
-OWN_KERNELS = Path(__file__).with_name("kernels")
+from .overrides import OWN_KERNELS
+
 LANES = 32
 _OLDEST = 60
 _NEWEST_OF_CUDA_12 = 121

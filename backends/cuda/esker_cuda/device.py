@@ -13,10 +13,10 @@ from esker.errors import DeviceError, MemoryBudgetError, UnavailableError
 from esker.host import map_zeros
 from esker_simt import ROW_BUCKETS, Launch, SimtDevice, Source, source_hash
 
-from .compiler import LANES, OWN_KERNELS, build_cubin, compiler_version
+from .compiler import LANES, build_cubin, compiler_version
 from .graphs import Call, Graph, quietly
 from .management import MemoryMeter, card_status, check_driver
-from .overrides import overrides_for
+from .overrides import OWN_KERNELS, overrides_for
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from esker_simt import Override, Tiling
 
-from .compiler import OWN_KERNELS
-
+OWN_KERNELS = Path(__file__).with_name("kernels")
 _OLDEST = 80
 
 
