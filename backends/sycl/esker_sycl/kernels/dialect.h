@@ -19,8 +19,13 @@ typedef long i64;
                                          "sycl-work-group-size", 2, WARP, threads)]] void \
   JOIN(esker_, name)(__VA_ARGS__)
 #define PRAGMA(text) _Pragma(#text)
+#if WARP == 64  // only the driver for processors, which takes minutes over unrolled loops so wide
+#define UNROLL _Pragma("nounroll")
+#define UNROLL_BY(count) UNROLL
+#else
 #define UNROLL PRAGMA(unroll)
 #define UNROLL_BY(count)
+#endif
 
 extern "C" SYCL_EXTERNAL LOCAL u8* __sycl_allocateLocalMemory(u64 bytes, u64 alignment);
 #define SHARED(type, name, count) \

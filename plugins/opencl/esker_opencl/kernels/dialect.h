@@ -17,7 +17,11 @@ typedef long i64;
       esker_, name)(__VA_ARGS__)
 #define SHARED(type, name, count) __local type name[count] ALIGNED(16)
 #define PRAGMA(text) _Pragma(#text)
+#if WARP == 64 && defined(cl_intel_required_subgroup_size)
+#define UNROLL PRAGMA(nounroll)  // the driver for processors takes minutes over loops so wide
+#else
 #define UNROLL PRAGMA(unroll)
+#endif
 #define UNROLL_BY(count)
 
 #define TID ((int)get_local_id(0))
