@@ -21,3 +21,17 @@ class MemoryBudgetError(EskerError):
 
 class DeviceError(EskerError):
     """A device failed or stalled. The engine that used it must be closed."""
+
+
+class ContextLengthError(EskerError):
+    """A prompt is longer than the context."""
+
+    def __init__(self, tokens: int, context: int) -> None:
+        super().__init__(tokens, context)
+        self.tokens, self.context = tokens, context
+
+    def __str__(self) -> str:
+        return (
+            f"The prompt has {self.tokens} tokens, but the context holds {self.context}."
+            " Shorten it, or raise --context."
+        )

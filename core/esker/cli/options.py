@@ -41,7 +41,11 @@ _ENGINE: _Group = {
     "kv_place": (str, "Where keys and values are kept.", "device|host"),
 }
 _SAMPLING: _Group = {
-    "temperature": (float, "0 takes the likeliest token. By default, as the model recommends.", None),
+    "temperature": (
+        float,
+        "0 takes the likeliest token. By default, as the model recommends.",
+        None,
+    ),
     "top_k": (int, "Keep this many tokens; 0 keeps all.", None),
     "top_p": (float, "Keep this much probability.", None),
     "min_p": (float, "Keep tokens at least this likely, relative to the best.", None),

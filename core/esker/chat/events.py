@@ -1,0 +1,57 @@
+"""What a reply is made of, in any API."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    text: str
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True)
+class CallOpened:
+    index: int
+    """From 0, within the reply."""
+    name: str
+
+
+@dataclass(frozen=True)
+class CallArguments:
+    """A call's pieces join to a JSON object, unless the reply was cut short."""
+
+    index: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Candidate:
+    token: int
+    spelling: bytes
+    logprob: float
+
+
+@dataclass(frozen=True)
+class Logprob:
+    """Of one token of the answer."""
+
+    chosen: Candidate
+    likeliest: Sequence[Candidate]
+
+
+@dataclass(frozen=True)
+class Ended:
+    reason: Literal["stop", "stop_string", "length", "context", "tool_calls"]
+    stop_string: str | None = None
+    tokens: int = 0
+    """All that the reply took, its reasoning included."""
+    reasoning_tokens: int = 0
+
+
+Event = Reasoning | Text | CallOpened | CallArguments | Logprob | Ended

@@ -1,0 +1,65 @@
+"""The one request that every API is translated into."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Role = Literal["system", "developer", "user", "assistant", "tool"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str = ""
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    """A JSON schema."""
+    strict: bool = False
+    """Whether its arguments are enforced even when the model is free not to call it."""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str
+    """JSON text, as the client sent it back."""
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Role
+    content: str = ""
+    reasoning: str = ""
+    tool_calls: Sequence[ToolCall] = ()
+    tool_call_id: str = ""
+    """The call that a tool's message answers."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    messages: Sequence[Message] = ()
+    prompt: str | Sequence[int] | None = None
+    """In place of messages: text or token ids, continued with no template."""
+    continues: bool = False
+    """Whether the reply carries on the last message, which is the assistant's."""
+
+    tools: Sequence[Tool] = ()
+    tool_choice: Literal["auto", "none", "required"] = "auto"
+    named_tool: str | None = None
+    """The one tool that must be called."""
+    parallel_tool_calls: bool = True
+    json_schema: Mapping[str, Any] | None = None
+    gbnf: str | None = None
+
+    max_tokens: int | None = None
+    stop: Sequence[str] = ()
+    ignore_end: bool = False
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+    """Those fields of `Sampling` that the client gave."""
+    top_logprobs: int | None = None
+    """None asks for no log-probabilities, and 0 for the chosen token's alone."""
+
+    effort: Effort | None = None
+    thinking_budget: int | None = None
+    template_variables: Mapping[str, Any] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""`esker serve`: the HTTP APIs, and the supervised worker behind them."""
