@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from esker.device.bandwidth import Bandwidths, measure_ram_bandwidth
+
 from . import files, report
 from .card import Card
 from .children import BenchmarkError
 from .engines import Esker, Job, Peer, Run
-from .limits import Bandwidths, measure_ram_bandwidth
 from .synth import token_file
-from .workloads import REAL_TEXT, WORKLOADS, ModelFile, PeerSetting, Steps, Workload
+from .workloads import GIB, REAL_TEXT, WORKLOADS, ModelFile, PeerSetting, Steps, Workload
 
 
 def best_settings(peer: Peer, workload: Workload) -> tuple[PeerSetting, PeerSetting]:
@@ -50,7 +51,7 @@ def bandwidths(job: Job, args: argparse.Namespace) -> Bandwidths:
         vram, link = (gigabytes * 1e9 for gigabytes in args.card_bandwidth)
     if args.ram_bandwidth:
         return Bandwidths(args.ram_bandwidth * 1e9, vram, link)
-    return Bandwidths(measure_ram_bandwidth(job.workload.threads), vram, link)
+    return Bandwidths(measure_ram_bandwidth(job.workload.threads, 2 * GIB), vram, link)
 
 
 def alternate(job: Job, peer: Peer, args: argparse.Namespace) -> dict[str, Any]:

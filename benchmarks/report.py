@@ -4,8 +4,10 @@ from dataclasses import asdict
 from statistics import median
 from typing import Any
 
+from esker.device.bandwidth import Bandwidths
+from esker.placement.limits import decode_limit, prefill_limit
+
 from .engines import Job, Run
-from .limits import Bandwidths, decode_limit, prefill_limit
 from .workloads import GIB
 
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "esker_dispatch.h"
+#include "miss_times.h"
 #include "splitter.h"
 #include "system.h"
 
@@ -44,7 +45,7 @@ struct esker_dispatcher {
 
   void begin(int rows) {
     std::fill_n(setup_.signals, setup_.layer_count * ESKER_SIGNAL_WORDS, 0);
-    progress_seen_at_ = Clock::now();
+    began_ = progress_seen_at_ = Clock::now();
     std::lock_guard lock(mutex_);
     rows_ = rows;
     changed_.notify_all();
@@ -88,6 +89,8 @@ struct esker_dispatcher {
  private:
   bool aborted() const { return load(setup_.control + ESKER_ABORT); }
 
+  double step_seconds() const { return Seconds(Clock::now() - began_).count(); }
+
   // Runs on the caller's thread, since the dispatcher's own may be the one that is stuck.
   void check_patience() {
     const int32_t progress = load(setup_.control + ESKER_PROGRESS);
@@ -115,6 +118,7 @@ struct esker_dispatcher {
       for (int layer = 0; layer < setup_.layer_count && await_ring(layer); ++layer) {
         serve(layer, rows);
       }
+      esker::sum_miss_times(setup_);
       layer_ = 0;
       lock.lock();
       rows_ = 0;
@@ -137,7 +141,11 @@ struct esker_dispatcher {
     const int32_t* ids = setup_.routes + index * ESKER_WINDOW_ROWS * layer.job.top_k;
     __atomic_fetch_add(setup_.control + ESKER_PROGRESS, 1, __ATOMIC_RELAXED);
 
-    store(signal + ESKER_ORDERED, 1 + splitter_.split(layer, ids, pairs, host_ids_.data()));
+    esker_marks& marks = setup_.marks[index];
+    marks.rung = step_seconds();
+    const int pulls = splitter_.split(layer, ids, pairs, host_ids_.data());
+    store(signal + ESKER_ORDERED, 1 + pulls);
+    marks.ordered = marks.computed = step_seconds();
 
     int host_pairs = 0;
     for (int pair = 0; pair < pairs; ++pair) {
@@ -152,14 +160,18 @@ struct esker_dispatcher {
       job.out = setup_.results;
       job.progress = setup_.control + ESKER_PROGRESS;
       setup_.worker(setup_.worker_context, &job);
+      marks.computed = step_seconds();
     }
     store(signal + ESKER_COMPUTED, 1 + host_pairs);
+    marks.pulls = pulls;
+    marks.cpu_rows = host_pairs;
   }
 
   const esker_setup setup_;
   esker::Splitter splitter_;
   std::vector<int32_t> host_ids_;
   std::atomic<int> layer_{0};
+  Clock::time_point began_;
 
   int32_t progress_seen_ = 0;
   Clock::time_point progress_seen_at_;

@@ -52,6 +52,13 @@ typedef struct {
   double pull_seconds, cpu_seconds, cpu_extra_row_seconds;
 } esker_layer;
 
+/* When a layer was served, in seconds from `esker_dispatcher_begin`. */
+typedef struct {
+  double rung, ordered, computed;
+  double pulled;          /* an estimate, since no kernel tells the host that its pull has ended */
+  double pulls, cpu_rows; /* counts */
+} esker_marks;
+
 /* All that it points to must outlive the dispatcher. */
 typedef struct {
   const esker_layer* layers;
@@ -78,6 +85,8 @@ typedef struct {
   void* worker_context;
   double cpu_patience, card_patience; /* seconds without progress */
   int64_t* counts;                    /* routings so far: hit, copied, cpu, disk */
+  esker_marks* marks;                 /* [layer], of the last step */
+  double* miss_seconds;               /* what misses cost the last step: waiting, cpu, copies */
 } esker_setup;
 
 enum { ESKER_NO_FAULT, ESKER_CARD_LATE, ESKER_CPU_LATE };

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import accuracy, children, compare, engines, limits, llama, report
+from benchmarks import accuracy, children, compare, engines, llama, report
 from benchmarks.workloads import GIB, MIB, WORKLOADS, PeerSetting
+from esker.placement import limits
 
 WORKLOAD = WORKLOADS["qwen3-8"]
 

@@ -39,6 +39,7 @@ _ENGINE: _Group = {
     "first_use_check": (bool, "Check a card before its first use. On by default.", None),
     "on_cpu": (list[str], "Run this op on the CPU, such as Attention or 'MatMul Q4_K'.", "OP"),
     "kv_place": (str, "Where keys and values are kept.", "device|host"),
+    "trace": (str, "Write a timeline of every step, which Perfetto opens.", "FILE"),
 }
 _SAMPLING: _Group = {
     "temperature": (

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..errors import DeviceError
 from ..host import view
+from ..host.times import Part, Stopwatch
 from .interface import Buffer, Device, Event, Queue
 
 PATIENCE = 120.0
@@ -18,6 +19,9 @@ PATIENCE = 120.0
 class Session:
     def __init__(self, device: Device) -> None:
         self.device = device
+        self.stopwatch = Stopwatch()
+        self.part: Part = "cpu" if device.info.is_host else "card"
+        """What the device's own work counts as."""
         self._buffers: list[Buffer] = []
 
     def allocate(self, nbytes: int) -> int:

@@ -64,7 +64,10 @@ class Buffers:
 
     def read(self, name: str, rows: int) -> NDArray[Any]:
         half, tensor = self._output(name)
-        return half.session.read(half.bindings[tensor], tensor.dtype, rows, tensor.width)
+        self.session.stopwatch.lap("python")
+        values = half.session.read(half.bindings[tensor], tensor.dtype, rows, tensor.width)
+        self.session.stopwatch.lap("copies")
+        return values
 
     def _output(self, name: str) -> "tuple[Buffers, Tensor]":
         half = self if name in self.program.outputs else self.halves[1]
@@ -121,9 +124,12 @@ class _HostRun:
             return view(self.host.bindings[tensor], tensor.dtype, count, tensor.width)
 
         session.finish()  # first, since a copy to pageable memory may block without a bound
+        session.stopwatch.lap("card")
         for tensor in self.op.needs:
             session.device.download(in_ram(tensor), self.device.bindings[tensor])
         session.finish()
+        session.stopwatch.lap("copies")
         self.executable.launch(rows, outputs)
+        session.stopwatch.lap("cpu")
         for tensor in self.op.gives:
             session.device.upload(self.device.bindings[tensor], in_ram(tensor))

@@ -43,11 +43,13 @@ class ResidentPass:
         self.counts = ExpertCounts()
 
     def start(self, live: int, rows: int, outputs: int) -> None:
+        self._session.stopwatch.lap("python")
         self._executable.launch(rows, outputs)
         self.counts += ExpertCounts(**{self._road: live * self._routings})
 
     def finish(self, done: Event) -> None:
         self._session.wait(done)
+        self._session.stopwatch.lap(self._session.part)
 
     def _compile(self, buffers: Buffers, program: Program) -> Executable:
         return buffers.compile(program)
@@ -74,8 +76,8 @@ class _Paced:
 
 
 class _DispatchedPass:
-    def __init__(self, cache: ExpertCache, dispatcher: Dispatcher) -> None:
-        self._cache, self._dispatcher = cache, dispatcher
+    def __init__(self, session: Session, cache: ExpertCache, dispatcher: Dispatcher) -> None:
+        self._session, self._cache, self._dispatcher = session, cache, dispatcher
         self._last_routes: NDArray[np.int32] | None = None
         self._live = self._last_pulled = 0
         self.counts = ExpertCounts()
@@ -84,12 +86,18 @@ class _DispatchedPass:
         self._live = live
         self._cache.begin_step()
         self._dispatcher.begin(live)
+        self._session.stopwatch.lap("python")
 
     def finish(self, done: Event) -> None:
+        stopwatch = self._session.stopwatch
         if self._last_routes is not None:  # the policy works while the device does
+            stopwatch.lap("card")
             self._cache.policy.observe(by_row(self._last_routes, self._cache.store.banks))
             self._cache.rank(self._last_pulled)
+            stopwatch.lap("python" if done.done() else "card")
         self._dispatcher.finish(done)
+        stopwatch.lap("card")
+        self._dispatcher.charge_misses()
         self._last_routes = self._dispatcher.mailbox.routes[:, : self._live].copy()
         before, self.counts = self.counts, self._dispatcher.counts
         self._last_pulled = self.counts.copied - before.copied
@@ -99,8 +107,8 @@ class DoorbellPass(_DispatchedPass):
     """One launch, whose kernels talk to the dispatcher."""
 
     def __init__(self, buffers: Buffers, cache: ExpertCache, dispatcher: Dispatcher) -> None:
-        super().__init__(cache, dispatcher)
-        self._device, program = buffers.session.device, buffers.program
+        super().__init__(buffers.session, cache, dispatcher)
+        program = buffers.program
         last = max(at for at, op in enumerate(program.ops) if isinstance(op, DoorbellOp))
         stops = (at for at, op in enumerate(program.ops) if at > last and isinstance(op, OnHost))
         stop = next(stops, len(program.ops))
@@ -112,7 +120,7 @@ class DoorbellPass(_DispatchedPass):
         self._begin(live)
         self._executable.launch(rows, outputs)
         if self._rest:  # it needs the CPU pool, which may have stalled on an expert
-            self._dispatcher.finish(self._device.record())
+            self._dispatcher.finish(self._session.device.record())
             self._rest.launch(rows, outputs)
 
 
@@ -122,8 +130,8 @@ class SegmentedPass(_DispatchedPass):
     def __init__(
         self, session: Session, buffers: Buffers, cache: ExpertCache, dispatcher: Dispatcher
     ) -> None:
-        super().__init__(cache, dispatcher)
-        self._session, self._bindings = session, buffers.bindings
+        super().__init__(session, cache, dispatcher)
+        self._bindings = buffers.bindings
         pieces = cut_around(with_doorbells(buffers.program), DoorbellOp, OnHost)
         self._steps: list[Ring | Receive | Executable] = []
         for piece in _receiving_before_host_runs(pieces):

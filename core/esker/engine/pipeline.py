@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from ..experts import ExpertCounts
+from ..host.timeline import Timeline
+from ..host.times import Times
 from ..state.layout import SavedSequence
 from .messages import Batch, Result
 from .stage import Stage
@@ -13,6 +16,7 @@ class Pipeline:
     def __init__(self, stages: Sequence[Stage]) -> None:
         self.stages = stages
         self.chunk = min(stage.chunk() for stage in stages)
+        self._timeline: Timeline | None = None
 
     def step(self, batch: Batch) -> Result:
         earlier: list[Result] = []
@@ -51,6 +55,16 @@ class Pipeline:
     def counts(self) -> ExpertCounts:
         return sum((stage.counts() for stage in self.stages), ExpertCounts())
 
+    def times(self) -> Times:
+        return sum((stage.times() for stage in self.stages), Times())
+
+    def trace_to(self, path: Path) -> None:
+        self._timeline = Timeline(path)
+        for stage in self.stages:
+            stage.trace_to(self._timeline)
+
     def close(self) -> None:
+        if self._timeline:
+            self._timeline.close()
         for stage in self.stages:
             stage.close()

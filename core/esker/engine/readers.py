@@ -65,9 +65,11 @@ class WindowReader(_Reader):
     def commit(self, values: Values, rows: int) -> None:
         """Runs the recurrent ops again, on what the last window left them."""
         self._buffers.feed(values)
+        self._session.stopwatch.lap("python")
         for executable in self._commits:
             executable.launch(rows, 0)
         self._session.finish()
+        self._session.stopwatch.lap(self._session.part)
 
 
 class PromptReader(_Reader):
@@ -112,8 +114,10 @@ class PromptReader(_Reader):
             group = wanted[at : at + WINDOW_ROWS]
             outputs = self.bucket(len(group))
             buffers.feed(inputs.output_inputs(group, outputs))
+            self._session.stopwatch.lap("python")
             self._head.launch(rows, outputs)
             buffers.fetch("sampled", self._sampled)
             self._session.finish()
+            self._session.stopwatch.lap(self._session.part)
             results.append(self._result(len(group), keep_logits))
         return results

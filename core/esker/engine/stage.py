@@ -9,6 +9,8 @@ from ..device.session import Session
 from ..device.slabs import SlabAllocator
 from ..errors import DeviceError
 from ..experts import ExpertCounts
+from ..host.timeline import Timeline
+from ..host.times import Times
 from ..placement.plan import Handoff, StagePlan
 from ..state.layout import SavedSequence
 from ..state.sequences import Sequences
@@ -88,15 +90,27 @@ class Stage:
         by_cpu = ExpertCounts(cpu=self._rows_run * self._host_routings)
         return sum((reader.body.counts for reader in (self._window, *self._prompts)), by_cpu)
 
+    def times(self) -> Times:
+        return self._session.stopwatch.times
+
+    def trace_to(self, timeline: Timeline) -> None:
+        self._session.stopwatch.timeline = timeline
+
     def step(self, batch: Batch) -> Result:
         """After a batch with tentative rows, `commit` must come before any other call."""
+        name = "prompt" if batch.rows > WINDOW_ROWS else "window"
+        with self._session.stopwatch.timing(name, rows=batch.rows, position=batch.spans[0].start):
+            return self._step(batch)
+
+    def _step(self, batch: Batch) -> Result:
         self._check_ready()
         is_prompt = batch.rows > WINDOW_ROWS
         if is_prompt and (len(batch.spans) > 1 or batch.spans[0].tentative):
             raise ValueError("a prompt chunk is one span, with no tentative rows")
         if is_prompt and batch.rows > self.plan.chunk:
             raise ValueError(f"a prompt chunk has at most {self.plan.chunk} rows")
-        looked_up = inputs.looked_up(self.plan.window, batch.spans)  # first, since it may fail
+        with self._session.stopwatch.reading_disk():  # first, since it may fail
+            looked_up = inputs.looked_up(self.plan.window, batch.spans)
         slots = [self.sequences.extend(s.sequence, s.start, s.end) for s in batch.spans]
         rows = batch.rows if is_prompt else self._window.bucket(batch.rows)
         values = inputs.row_inputs(batch.spans, slots, rows) | looked_up
@@ -120,7 +134,7 @@ class Stage:
         lengths = [s.end - s.tentative + accepted.get(s.sequence, 0) for s in spans]
         if spans and self.plan.state.recurrent.nbytes:
             rows = self._window.bucket(Batch(spans).rows)
-            with self._using_device():
+            with self._using_device(), self._session.stopwatch.timing("commit"):
                 self._window.commit(inputs.commit_inputs(spans, lengths, rows), rows)
         for span, length in zip(spans, lengths, strict=True):
             self.sequences.truncate(span.sequence, length)
@@ -128,7 +142,7 @@ class Stage:
     def settle(self) -> None:
         """No prompt is waiting: the cache gets back what prompts borrowed."""
         if self.slabs.borrowed and self._experts and not self._failure:
-            with self._using_device():
+            with self._using_device(), self._session.stopwatch.timing("refill", "copies"):
                 self.slabs.borrow(range(0))
                 self._experts.refill()
 
@@ -138,11 +152,13 @@ class Stage:
 
     def save(self, sequence: int) -> SavedSequence:
         self._check_ready()
-        return self.sequences.save(sequence)
+        with self._session.stopwatch.timing("save", "copies"):
+            return self.sequences.save(sequence)
 
     def load(self, sequence: int, saved: SavedSequence) -> None:
         self._check_ready()
-        self.sequences.load(sequence, saved)
+        with self._session.stopwatch.timing("load", "copies"):
+            self.sequences.load(sequence, saved)
 
     def release(self, sequence: int) -> None:
         if not self._failure:

@@ -28,6 +28,15 @@ class _Wave:
     address: int
 
 
+@dataclass(frozen=True)
+class _Either:
+    one: Event
+    other: Event
+
+    def done(self) -> bool:
+        return self.one.done() or self.other.done()
+
+
 class StreamedPass:
     """A prompt uses nearly every expert, so absent ones arrive while those before them compute."""
 
@@ -53,11 +62,13 @@ class StreamedPass:
         self.counts = ExpertCounts()
 
     def start(self, live: int, rows: int, outputs: int) -> None:
-        device = self._session.device
+        device, stopwatch = self._session.device, self._session.stopwatch
         self._live = live
         waves = self._plan_waves()
+        stopwatch.lap("python")
         device.upload(self._bindings[EXPERTS], self._tables[0])
         arrived = [self._stream(wave) for wave in waves[:2]]
+        stopwatch.lap("copies")
         at = 0
         for op, executable in self._pieces:
             if not isinstance(op, ExpertRows):
@@ -68,20 +79,31 @@ class StreamedPass:
                 if index := waves[at].index:
                     table = self._tables[index, bank.first : bank.first + bank.count]
                     device.upload(self._bindings[bank.table], table)
-                self._session.wait(arrived[at])  # so that no wait has more than a layer before it
+                self._await(arrived[at])  # so that no wait has more than a layer before it
                 executable.launch(rows, outputs)
                 if at + 2 < len(waves):
-                    device.after(device.record(), Queue.COPY)
+                    device.after(computed := device.record(), Queue.COPY)
+                    stopwatch.lap("card")
                     arrived.append(self._stream(waves[at + 2]))
+                    stopwatch.lap("copies" if computed.done() else "card")
                 at += 1
             device.download(self._routes[bank.layer, :live], self._bindings[op.ids])
 
     def finish(self, done: Event) -> None:
         self._session.wait(done)
+        self._session.stopwatch.lap("card")
         routes = by_row(self._routes[:, : self._live], self._banks)
         hits = int(self._cache.resident[routes].sum())
         self.counts += ExpertCounts(hit=hits, copied=routes.size - hits)
         self._cache.policy.observe(routes)
+
+    def _await(self, arrived: Event) -> None:
+        """The wait counts as the card's while that still has work."""
+        session = self._session
+        session.wait(_Either(arrived, session.device.record()))
+        session.stopwatch.lap("card")
+        session.wait(arrived)
+        session.stopwatch.lap("copies")
 
     def _wave_size(self, bank: ExpertBank) -> int:
         return self._staging_bytes // bank.record_bytes

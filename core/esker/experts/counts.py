@@ -17,6 +17,14 @@ class ExpertCounts:
     disk: int = 0
     """Run on the CPU, after a read from the disk."""
 
+    @property
+    def routings(self) -> int:
+        return self.hit + self.copied + self.cpu + self.disk
+
+    @property
+    def hit_rate(self) -> float:
+        return self.hit / self.routings if self.routings else 0.0
+
     def __add__(self, other: "ExpertCounts") -> "ExpertCounts":
         return ExpertCounts(*map(add, vars(self).values(), vars(other).values()))
 

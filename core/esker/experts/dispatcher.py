@@ -1,6 +1,7 @@
 """The binding of the native dispatcher, and the mailbox through which it talks to a card."""
 
 import atexit
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from ..device import Event, ExpertWorker
 from ..device.session import PATIENCE, Session
 from ..errors import DeviceError
+from ..host.timeline import Timeline, Track
 from ..tensor import WINDOW_ROWS, ExpertBank, doorbell
 from .cache import ExpertCache
 from .costs import MissCosts
@@ -47,7 +49,9 @@ class Dispatcher:
         self._ffi, self._lib = library()
         store = cache.store
         self.mailbox = Mailbox(session, store.banks)
-        self._counts = np.zeros(4, np.int64)
+        self._counts, self._miss_seconds = np.zeros(4, np.int64), np.zeros(3)
+        self._marks = np.zeros((len(store.banks), self._ffi.sizeof("esker_marks") // 8))
+        self._began = 0.0
         self.host_pairs = np.zeros(WINDOW_ROWS * store.banks[0].top_k, np.int32)
         layers = [
             {
@@ -70,6 +74,8 @@ class Dispatcher:
             "victim_ends": cache.victim_ends,
             "host_pairs": self.host_pairs,
             "counts": self._counts,
+            "marks": self._marks,
+            "miss_seconds": self._miss_seconds,
             **vars(self.mailbox),
         }
         setup = {name: pointer(array) for name, array in arrays.items()} | {
@@ -99,6 +105,7 @@ class Dispatcher:
 
     def begin(self, rows: int) -> None:
         """From here to `finish`, nothing may allocate, free, pin or load on the card."""
+        self._began = time.perf_counter()
         self._lib.esker_dispatcher_begin(self._native, rows)
 
     def ring(self, layer: int) -> NDArray[np.int64]:
@@ -119,6 +126,16 @@ class Dispatcher:
         self._session.wait(card_done)
         self._check(self._lib.esker_dispatcher_fault(self._native))
 
+    def charge_misses(self) -> None:
+        """After the step's last lap, in which all its time counted as the card's."""
+        stopwatch = self._session.stopwatch
+        waiting, cpu, copies = self._miss_seconds.tolist()
+        stopwatch.move(waiting, "card", "waiting")
+        stopwatch.move(cpu, "card", "cpu")
+        stopwatch.move(copies, "card", "copies")
+        if stopwatch.timeline:
+            self._add_layers(stopwatch.timeline)
+
     def abort(self) -> None:
         self.mailbox.control[self._lib.ESKER_ABORT] = 1
 
@@ -129,6 +146,17 @@ class Dispatcher:
             return True
         _stuck.append(self)
         return False
+
+    def _add_layers(self, timeline: Timeline) -> None:
+        moments = (self._marks[:, :4] + self._began).tolist()
+        for layer, (pulls, cpu_rows) in enumerate(self._marks[:, 4:].astype(int).tolist()):
+            rung, ordered, computed, pulled = moments[layer]
+            name = f"layer {layer}"
+            timeline.add(Track.HAND_OFFS, name, rung, ordered)
+            if cpu_rows:
+                timeline.add(Track.CPU_EXPERTS, name, ordered, computed, {"routings": cpu_rows})
+            if pulls:
+                timeline.add(Track.ESTIMATED_PULLS, name, ordered, pulled, {"experts": pulls})
 
     def _check(self, fault: Any) -> None:
         if fault.side == self._lib.ESKER_NO_FAULT:

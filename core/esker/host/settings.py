@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from pydantic_settings import (
     BaseSettings,
     InitSettingsSource,
@@ -63,6 +63,10 @@ def _pairs(value: Any) -> Any:
     return dict(item.split("=", 1) for item in items)
 
 
+def _expanded(path: Path) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
+
+
 Size = Annotated[int, BeforeValidator(_size), Field(gt=0)]
 Count = Annotated[int, Field(gt=0)]
 
@@ -91,6 +95,7 @@ class Settings(BaseSettings):
     first_use_check: bool = True
     on_cpu: Annotated[list[str], NoDecode, BeforeValidator(_list)] = []
     kv_place: Literal["device", "host"] = "device"
+    trace: Annotated[Path, AfterValidator(_expanded)] | None = None
 
     @classmethod
     def settings_customise_sources(

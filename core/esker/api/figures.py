@@ -1,0 +1,47 @@
+"""A job's speeds, hit rate and times, in words."""
+
+from ..engine.scheduler import Job
+from ..experts import ExpertCounts
+from ..host.times import Times
+from ..placement.limits import bytes_per_token, decode_limit
+from .runtime import Runtime
+
+_PART_NAMES = {"cpu": "CPU", "python": "Python"}
+
+
+def describe(runtime: Runtime, job: Job) -> str:
+    """One line for a log. It holds none of the job's text."""
+    read = max(0, min(job.processed, job.prompt_length) - job.cached)
+    decoded = job.processed - job.prompt_length  # the first token comes with the prompt
+    prompt = f"{job.prompt_length} prompt tokens"
+    prompt += f" ({job.cached} cached)" if job.cached else ""
+    prompt += f" at {read / job.prefill_seconds:.1f}/s" if job.prefill_seconds else ""
+    reply = f"{len(job.reply)} generated"
+    if decoded > 0 and job.decode_seconds:
+        speed = decoded / job.decode_seconds
+        reply += f" at {speed:.1f}/s"
+        position = job.prompt_length + decoded // 2
+        if limit := decode_limit_of(runtime, position, job.experts - job.prompt_experts):
+            reply += f" ({speed / limit:.0%} of the limit)"
+    figures = [prompt, reply]
+    if job.experts.routings and not runtime.device.info.is_host:
+        figures.append(f"{job.experts.hit_rate:.0%} expert hits")
+    line = ", ".join(figures)
+    return f"{line}; {job.times.total:.2f} s: {shares(job.times)}" if job.times.total else line
+
+
+def decode_limit_of(runtime: Runtime, position: int, experts: ExpertCounts) -> float | None:
+    """Tokens per second for one sequence, at the hit rate of `experts`."""
+    if not runtime.bandwidths:
+        return None
+    token_bytes = bytes_per_token(runtime.plan.window, position)
+    return decode_limit(token_bytes, experts.hit_rate, runtime.bandwidths)
+
+
+def shares(times: Times) -> str:
+    parts = {part_name(part): seconds for part, seconds in vars(times).items()}
+    return ", ".join(f"{name} {seconds / times.total:.0%}" for name, seconds in parts.items())
+
+
+def part_name(part: str) -> str:
+    return _PART_NAMES.get(part, part)

@@ -1,0 +1,95 @@
+"""How fast a machine's memories and link are: measured once, then stored."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from ..errors import MemoryBudgetError
+from ..host import available_memory, storage_root
+from ..host.storage import read_versioned, write_versioned
+from ..host.system import processor_name
+from .interface import Device
+from .session import Session
+
+log = logging.getLogger(__name__)
+
+BANDWIDTHS_VERSION = 1
+_BEYOND_CACHES = 512 << 20
+_TRIALS = 5
+_COPIES_PER_TRIAL = 4
+
+
+@dataclass(frozen=True)
+class Bandwidths:
+    """Bytes per second. The last two are None without a card."""
+
+    ram: float
+    vram: float | None = None
+    link: float | None = None
+
+
+def stored_bandwidths(device: Device, threads: int, room: int) -> Bandwidths | None:
+    """`room` is the device memory that a measurement may take. None if memory is too short."""
+    info = device.info
+    nbytes = _BEYOND_CACHES if info.is_host else min(room, _BEYOND_CACHES)
+    key = repr(["bandwidths", processor_name(), threads, info.backend, info.name, nbytes >> 26])
+    path = storage_root() / "timings" / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.json"
+    stored = read_versioned(path, BANDWIDTHS_VERSION) or {}
+    speeds = [stored.get(name) for name in (["ram"] if info.is_host else ["ram", "vram", "link"])]
+    if all(isinstance(speed, float) and 0 < speed < np.inf for speed in speeds):
+        return Bandwidths(stored["ram"], *speeds[1:])
+    if available_memory() < 3 * _BEYOND_CACHES:
+        return None
+    try:
+        card = () if info.is_host else _measure_card(device, nbytes)
+        measured = Bandwidths(measure_ram_bandwidth(threads, _BEYOND_CACHES), *card)
+    except (MemoryBudgetError, MemoryError):
+        return None
+    try:
+        write_versioned(path, BANDWIDTHS_VERSION, {"key": key, **asdict(measured)})
+    except OSError as error:
+        log.warning("The timings were not saved (%s). Set ESKER_HOME to a writable folder.", error)
+    return measured
+
+
+def measure_ram_bandwidth(threads: int, nbytes: int) -> float:
+    with ThreadPoolExecutor(threads) as readers:  # NumPy drops the GIL
+        parts = list(
+            readers.map(lambda n: np.ones(n, np.int32), [nbytes // 4 // threads] * threads)
+        )
+        seconds = _fastest(lambda: list(readers.map(np.max, parts)))
+    return sum(part.nbytes for part in parts) / seconds
+
+
+def _measure_card(device: Device, nbytes: int) -> tuple[float, float]:
+    """Its memory is timed by a copy, whose reads and writes both count."""
+    half = nbytes // 512 * 256
+    with closing(Session(device)) as session:
+        address, pinned = session.allocate(2 * half), session.pinned(np.uint8, half // 4)
+
+        def speed(moved: int, copy: Callable[[], None]) -> float:
+            def trial() -> None:
+                for _ in range(_COPIES_PER_TRIAL):
+                    copy()
+                session.finish()
+
+            return _COPIES_PER_TRIAL * moved / _fastest(trial)
+
+        link = speed(pinned.nbytes, lambda: device.upload(address, pinned))
+        return speed(2 * half, lambda: device.copy(address + half, address, half)), link
+
+
+def _fastest(work: Callable[[], object]) -> float:
+    """Other work on the machine only ever adds time."""
+    seconds = []
+    for _ in range(_TRIALS):
+        started = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - started)
+    return min(seconds)

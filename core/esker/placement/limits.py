@@ -1,0 +1,54 @@
+"""The speed that the hardware would allow if moving the weights were the only cost."""
+
+from collections.abc import Mapping
+
+from ..device import Device
+from ..device.bandwidth import Bandwidths, stored_bandwidths
+from ..tensor import PAGE_TOKENS, Program
+from ..tensor.operands import BLOCK_TOKENS
+from ..tensor.ops import Attention, SelectBlocks
+from .plan import StagePlan
+
+SMALLEST_BOUND_MODEL = 64 << 20
+"""A smaller one lives in a processor's caches, and no bandwidth limits it."""
+
+
+def bandwidths_for(plan: StagePlan, device: Device, threads: int) -> Bandwidths | None:
+    """Before the stage loads, since a first measurement borrows the memory that it will take."""
+    nbytes = sum(weight.nbytes for weight in plan.weights) + plan.window.expert_bytes
+    if nbytes < SMALLEST_BOUND_MODEL:
+        return None
+    return stored_bandwidths(device, threads, room=plan.bytes["weights"] + plan.bytes["slabs"])
+
+
+def bytes_per_token(program: Program, position: int) -> dict[str, int]:
+    """What decoding one token at that position reads."""
+    return {
+        "dense": sum(weight.nbytes for weight in program.computed_weights),
+        "experts": sum(bank.top_k * bank.record_bytes for bank in program.banks),
+        "kv": _key_and_value_bytes(program, position),
+    }
+
+
+def _key_and_value_bytes(program: Program, position: int) -> int:
+    nbytes = 0
+    for op in program.ops:
+        if isinstance(op, Attention | SelectBlocks):
+            blocks = op.blocks if isinstance(op, Attention) else None
+            seen = min(position, blocks.width * BLOCK_TOKENS) if blocks else position
+            nbytes += seen * op.layout.nbytes // PAGE_TOKENS
+    return nbytes
+
+
+def decode_limit(token_bytes: Mapping[str, int], hit_rate: float, speeds: Bandwidths) -> float:
+    """Tokens per second. On a card, misses take the link and the CPU at once."""
+    total = token_bytes["dense"] + token_bytes["experts"] + token_bytes["kv"]
+    if speeds.vram is None or speeds.link is None:
+        return speeds.ram / total
+    missed = (1 - hit_rate) * token_bytes["experts"]
+    return 1 / ((total - missed) / speeds.vram + missed / (speeds.link + speeds.ram))
+
+
+def prefill_limit(prompt: int, expert_bytes: float, budget: int, link: float) -> float | None:
+    """Tokens per second, if the experts that cannot fit the card cross the link once."""
+    return prompt * link / (expert_bytes - budget) if expert_bytes > budget else None
