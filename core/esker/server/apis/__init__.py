@@ -1,0 +1,16 @@
+"""OpenAI's and Anthropic's APIs, each a translation onto `Request` and from `Event`s."""
+
+from fastapi import APIRouter
+
+from ..service import Service
+from .chat import chat_router
+from .completions import completions_router
+from .failures import error_response
+from .models import models_router
+
+__all__ = ["error_response", "routers"]
+
+
+def routers(service: Service) -> list[APIRouter]:
+    makers = [chat_router, completions_router, models_router]
+    return [make(service) for make in makers]
