@@ -10,12 +10,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..chat.reasoning import ReplyDecoder, thinking_after
-from ..chat.template import ChatTemplate
-from ..engine.sampling import Sampling, check_number
-from ..engine.scheduler import Job
+from ..chat.message import read_messages
+from ..chat.request import Request
+from ..engine.sampling import check_number
 from ..errors import EskerError
-from .recommended import RecommendedSampling
+from . import figures
+from .prompting import Prompter
 from .reply import Reply
 from .runtime import Runtime
 
@@ -62,20 +62,21 @@ class Engine:
         The three switches go to the model's chat template, and None leaves its own choice.
 
         `sampling`: temperature, top_k, top_p, min_p, repeat_penalty, presence_penalty,
-        frequency_penalty, penalty_window and seed. The rest is as the model's makers recommend.
+        frequency_penalty, penalty_window, logit_bias and seed. The rest is as the model's makers
+        recommend.
         """
         switches = self._switches(
             enable_thinking=(enable_thinking, bool),
             reasoning_effort=(reasoning_effort, str),
             preserve_thinking=(preserve_thinking, bool),
         )
-        tokenizer = self._runtime.tokenizer
-        prompt = self._runtime.ids(self._template.encode(messages, **switches))
-        thinking = thinking_after(prompt, tokenizer)
-        if thinking is None and self._template.mentions("enable_thinking"):
-            thinking = enable_thinking is not False  # the model opens its reasoning by itself
-        settings = {**self._recommended.for_reply(thinking), **sampling}
-        return self._reply(prompt, ReplyDecoder(tokenizer, prompt), max_tokens, stream, settings)
+        request = Request(
+            messages=read_messages(messages),
+            max_tokens=max_tokens,
+            sampling=sampling,
+            template_variables=switches,
+        )
+        return self._reply(request, stream)
 
     def complete(
         self,
@@ -86,10 +87,12 @@ class Engine:
         **sampling: Any,
     ) -> Reply:
         """Continues text or token ids, with no chat template. The rest is as for `chat`."""
-        ids, tokenizer = self._runtime.ids(prompt), self._runtime.tokenizer_if_any
-        decoder = ReplyDecoder(tokenizer, None) if tokenizer else None
-        settings = {**self._recommended.for_reply(thinking=True), **sampling}
-        return self._reply(ids, decoder, max_tokens, stream, settings)
+        ids = self._runtime.ids(prompt)
+        return self._reply(Request(prompt=ids, max_tokens=max_tokens, sampling=sampling), stream)
+
+    def describe(self, reply: Reply) -> str:
+        """Its speeds, and where its time went, in one line."""
+        return figures.describe(self._runtime, reply._job)
 
     def logits(
         self, tokens: str | Sequence[int], *, last: int | None = None, chunk: int | None = None
@@ -111,12 +114,8 @@ class Engine:
         self.close()
 
     @cached_property
-    def _template(self) -> ChatTemplate:
-        return ChatTemplate.from_file(self._runtime.file, self._runtime.tokenizer)
-
-    @cached_property
-    def _recommended(self) -> RecommendedSampling:
-        return RecommendedSampling(self._runtime.file)
+    def _prompter(self) -> Prompter:
+        return Prompter(self._runtime.file, self._runtime.tokenizer_if_any)
 
     def _switches(self, **switches: tuple[Any, type]) -> dict[str, Any]:
         given = {}
@@ -125,28 +124,16 @@ class Engine:
                 continue
             if not isinstance(value, kind):
                 raise EskerError(f"{name} is {value!r}. Give a {kind.__name__}, or None.")
-            if not self._template.mentions(name) and name not in self._unheeded:
+            if not self._prompter.template_mentions(name) and name not in self._unheeded:
                 self._unheeded.add(name)
                 log.warning("This model's chat template has no %s, so it changes nothing.", name)
             given[name] = value
         return given
 
-    def _reply(
-        self,
-        prompt: list[int],
-        decoder: ReplyDecoder | None,
-        max_tokens: int | None,
-        stream: bool,
-        sampling: Mapping[str, Any],
-    ) -> Reply:
-        _check_counts(max_tokens=max_tokens)
-        if unknown := sampling.keys() - vars(Sampling()):
-            known = ", ".join(vars(Sampling()))
-            raise EskerError(f"{min(unknown)!r} is no sampling option. Choose from {known}.")
-        tokenizer = self._runtime.tokenizer_if_any
-        end_tokens = tokenizer.end_tokens if tokenizer else ()
-        job = Job(prompt, max_tokens or self.context, Sampling(**sampling), end_tokens)
-        reply = Reply(job, self._advance, decoder)
+    def _reply(self, request: Request, stream: bool) -> Reply:
+        order, parser = self._prompter.prepare(request, self.context)
+        job = order.job(self._runtime.tokenizer_if_any)
+        reply = Reply(job, self._advance, parser)
         self._runtime.submit(job)
         if not stream:
             for _ in reply:

@@ -3,17 +3,22 @@
 import weakref
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from typing import Literal
 
-from ..chat.reasoning import Part, ReplyDecoder
-from ..engine.scheduler import FinishReason, Job
+from ..chat.events import Reasoning, Text
+from ..chat.parser import ReplyParser
+from ..engine.job import FinishReason, Job
 from ..experts import ExpertCounts
+from ..host.times import Times
+
+Part = tuple[Literal["reasoning", "text"], str]
 
 
 class Reply:
     """Iterate over it for the answer as it comes. Leaving the loop or dropping it cancels it."""
 
-    def __init__(self, job: Job, advance: Callable[[], None], decoder: ReplyDecoder | None) -> None:
-        self._job, self._advance, self._decoder = job, advance, decoder
+    def __init__(self, job: Job, advance: Callable[[], None], parser: ReplyParser) -> None:
+        self._job, self._advance, self._parser = job, advance, parser
         self._decoded = job.prompt_length
         self.text = ""
         """The answer so far."""
@@ -43,11 +48,14 @@ class Reply:
     def _new_parts(self, finished: bool) -> list[Part]:
         tokens = self._job.tokens[self._decoded :]
         self._decoded += len(tokens)
-        if not self._decoder:
-            return []
-        spoken = [token for token in tokens if token not in self._job.end_tokens]
-        parts = [part for token in spoken for part in self._decoder.push(token)]
-        parts += self._decoder.flush() if finished else ()
+        events = [event for token in tokens for event in self._parser.push(token)]
+        if finished:
+            events += self._parser.finish("stop" if self._job.finish_reason == "stop" else "length")
+        parts: list[Part] = [
+            ("text" if isinstance(event, Text) else "reasoning", event.text)
+            for event in events
+            if isinstance(event, Text | Reasoning) and event.text
+        ]
         self.text += "".join(piece for kind, piece in parts if kind == "text")
         self.reasoning += "".join(piece for kind, piece in parts if kind == "reasoning")
         return parts
@@ -74,7 +82,9 @@ class Reply:
 
     @property
     def prefill_tps(self) -> float:
-        return _rate(min(self._job.processed, self.prompt_tokens), self._job.prefill_seconds)
+        """Of the tokens that had to be read: an earlier turn's are kept."""
+        read = min(self._job.processed, self.prompt_tokens) - self._job.cached
+        return _rate(read, self._job.prefill_seconds)
 
     @property
     def decode_tps(self) -> float:
@@ -84,6 +94,10 @@ class Reply:
     @property
     def experts(self) -> ExpertCounts:
         return self._job.experts
+
+    @property
+    def times(self) -> Times:
+        return self._job.times
 
 
 def _rate(tokens: int, seconds: float) -> float:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+EndReason = Literal["stop", "stop_string", "length", "context", "tool_calls"]
+
 
 @dataclass(frozen=True)
 class Reasoning:
@@ -24,7 +26,7 @@ class CallOpened:
 
 @dataclass(frozen=True)
 class CallArguments:
-    """A call's pieces join to a JSON object, unless the reply was cut short."""
+    """A call's pieces join to a JSON object, unless it was cut short or is the model's bad JSON."""
 
     index: int
     text: str
@@ -47,7 +49,7 @@ class Logprob:
 
 @dataclass(frozen=True)
 class Ended:
-    reason: Literal["stop", "stop_string", "length", "context", "tool_calls"]
+    reason: EndReason
     stop_string: str | None = None
     tokens: int = 0
     """All that the reply took, its reasoning included."""

@@ -63,3 +63,11 @@ class Request:
     effort: Effort | None = None
     thinking_budget: int | None = None
     template_variables: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def must_call(self) -> bool:
+        return self.tool_choice == "required" or self.named_tool is not None
+
+    @property
+    def may_call(self) -> bool:
+        return self.must_call or self.tool_choice != "none"

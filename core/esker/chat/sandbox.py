@@ -14,6 +14,8 @@ from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from .format import Verbatim
+
 RENDER_SECONDS = 10.0
 
 _DEADLINE = "render deadline"  # not an identifier, so no template can set it
@@ -81,6 +83,8 @@ def _tojson(
     sort_keys: bool = False,
 ) -> str:
     """Unlike Jinja's own, it escapes no HTML. Surrogates are disguised text, and must survive."""
+    if isinstance(value, Verbatim):
+        return value
     text = json.dumps(
         value, ensure_ascii=False, indent=indent, separators=separators, sort_keys=sort_keys
     )

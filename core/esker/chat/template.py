@@ -1,13 +1,16 @@
-"""A conversation becomes the prompt that the model was trained on."""
+"""A model's chat template: variables become text, and that text becomes tokens."""
 
+from array import array
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import EskerError
 from ..formats import ModelFile, Tokenizer
 from ..formats.progress import printable
+from ..formats.tokenizer import TokenMatcher
 from ..formats.vocabulary import CHAT_TEMPLATE
-from .message import Disguise, check_messages
+from .disguise import Disguise
+from .recent import Recent
 
 _TOKEN_VARIABLES = {
     "bos": "bos_token",
@@ -16,22 +19,27 @@ _TOKEN_VARIABLES = {
     "unknown": "unk_token",
 }
 _GO_RAW = "Give a plain prompt with --raw, or use another build of the model."
+_CACHED_TOKENS = 4 << 20
+_ENTRY_TOKENS = 64  # what an entry itself takes
 
 
 class ChatTemplate:
+    """Only the template writes tags: in what went through `hide`, their text stays text."""
+
     def __init__(self, model: ModelFile, tokenizer: Tokenizer) -> None:
         from .sandbox import compile_template
 
-        source = model.text(CHAT_TEMPLATE, "")
-        if not source:
+        self.source = model.text(CHAT_TEMPLATE, "")
+        if not self.source:
             raise model.error(f"the file has no chat template. {_GO_RAW}")
         try:
-            self._render = compile_template(source)
+            self._render = compile_template(self.source)
         except Exception as error:
-            raise model.error(f"its chat template is broken ({_line(error)}). {_GO_RAW}") from error
-        self._source = source
+            raise model.error(f"its chat template is broken ({line(error)}). {_GO_RAW}") from error
         self._tokenizer = tokenizer
-        self._disguise = Disguise(tokenizer.controls)
+        self._tags = TokenMatcher(tokenizer.tags)
+        self._disguise = Disguise(self._tags)
+        self._passages = Recent[Sequence[int]](_CACHED_TOKENS, lambda ids: len(ids) + _ENTRY_TOKENS)
         named = tokenizer.named_tokens
         self._defaults = {
             "add_generation_prompt": True,
@@ -40,37 +48,36 @@ class ChatTemplate:
             **{name: named[role] for role, name in _TOKEN_VARIABLES.items() if role in named},
         }
 
-    @classmethod
-    def from_file(cls, model: ModelFile, tokenizer: Tokenizer) -> "ChatTemplate":
-        return cls(model, tokenizer)
-
     def mentions(self, word: str) -> bool:
-        return word in self._source
+        return word in self.source
 
-    def encode(self, messages: Sequence[Mapping[str, str]], **variables: Any) -> list[int]:
-        """Ends with the opening of the assistant's turn, unless `add_generation_prompt=False`.
+    def hide(self, variables: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(self._disguise.hide(variables))
 
-        Only the template writes control tokens: in messages and variables their text stays text.
-        """
+    def render(self, hidden: Mapping[str, Any]) -> str:
+        """Ends with the opening of the assistant's turn, unless `add_generation_prompt` is off."""
         from .sandbox import RefusalError
 
-        check_messages(messages)
         try:
-            given = self._disguise.hide({**variables, "messages": messages})
-            prompt = self._render(self._defaults | given)
+            return self._render({**self._defaults, **hidden})
         except RefusalError as error:
             raise EskerError(
-                f"The model's chat template refuses these messages ({_line(error)}). Change them."
+                f"The model's chat template refuses these messages ({line(error)}). Change them."
             ) from error
         except Exception as error:  # a template is a program, and can fail in any way
             raise EskerError(
-                f"The model's chat template failed ({_line(error)}). Check the messages. {_GO_RAW}"
+                f"The model's chat template failed ({line(error)}). Check the messages. {_GO_RAW}"
             ) from error
-        return list(self._tokenizer.controls.encode(prompt, self._encode_text))
 
-    def _encode_text(self, disguised: str) -> list[int]:
-        return self._tokenizer.encode(self._disguise.reveal(disguised))
+    def tokens(self, rendered: str) -> list[int]:
+        """The passages between tags are cached, since each turn brings the whole history again."""
+        return list(
+            self._tags.encode(rendered, lambda text: self._passages.get(text, self._encode))
+        )
+
+    def _encode(self, disguised: str) -> Sequence[int]:
+        return array("i", self._tokenizer.encode_without_tags(self._disguise.reveal(disguised)))
 
 
-def _line(error: Exception) -> str:
+def line(error: object) -> str:
     return printable(" ".join(str(error).split())[:200]) or type(error).__name__

@@ -64,6 +64,11 @@ class Tokenizer:
         ids = {text: token for token, text in enumerate(self._tokens) if text}
         self.controls = self._matcher(ids, TokenType.CONTROL, TokenType.UNKNOWN)
         self._user_defined = self._matcher(ids, TokenType.USER_DEFINED)
+        added = self._user_defined.ids
+        words = {text: added[text] for text in added if text[0] + text[-1] != "<>"}
+        self._added_words = TokenMatcher(words)
+        self.tags = {**{text: added[text] for text in added.keys() - words}, **self.controls.ids}
+        """The tokens that give a chat its structure: control tokens, and such as <think>."""
         merges = list(model.texts(PREFIX + "merges"))
         try:
             self._encode_words = build_encoder(ids, merges, splitting)
@@ -93,9 +98,8 @@ class Tokenizer:
         tokens = self.controls.encode(text, self._plain) if special else self._plain(text)
         return [*(self._bos if add_bos else []), *tokens]
 
-    def added_token(self, text: str) -> int | None:
-        """The token that stands for exactly this mark, such as <think>."""
-        return self.controls.ids.get(text, self._user_defined.ids.get(text))
+    def encode_without_tags(self, text: str) -> list[int]:
+        return list(self._added_words.encode(well_formed(text), self._encode_words))
 
     def decode(self, ids: Iterable[int]) -> str:
         return b"".join(map(self.token_bytes, ids)).decode(errors="replace")

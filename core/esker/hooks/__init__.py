@@ -1,4 +1,4 @@
-"""How packages add backends, models and cache policies."""
+"""How packages add backends, models, cache policies and chat formats."""
 
 from .registry import checkpoint_importers as checkpoint_importers
 from .specs import hookimpl

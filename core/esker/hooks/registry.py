@@ -12,6 +12,7 @@ from ..errors import EskerError, ModelFileError, UnavailableError
 from . import specs
 
 if TYPE_CHECKING:
+    from ..chat import ChatFormat
     from ..device import Backend
     from ..experts import CachePolicySpec
     from ..formats import CheckpointImporter, ModelFile
@@ -94,6 +95,10 @@ def find_architecture(file: "ModelFile") -> "Architecture":
 
 def checkpoint_importers() -> "list[CheckpointImporter]":
     return [each.importer for each in _by_name("esker_architectures").values() if each.importer]
+
+
+def chat_formats() -> "list[ChatFormat]":
+    return list(_by_name("esker_chat_formats").values())
 
 
 def cache_policies() -> "list[CachePolicySpec]":

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
+    from ..chat import ChatFormat
     from ..device import Backend
     from ..experts import CachePolicySpec
     from ..nn import Architecture
@@ -29,4 +30,10 @@ def esker_architectures() -> "Iterable[Architecture]":
 @hookspec
 def esker_cache_policies() -> "Iterable[CachePolicySpec]":
     """Ways to choose which experts stay in device memory, for `--cache-policy`."""
+    raise NotImplementedError
+
+
+@hookspec
+def esker_chat_formats() -> "Iterable[ChatFormat]":
+    """Ways in which models write tool calls, recognised by their chat templates."""
     raise NotImplementedError

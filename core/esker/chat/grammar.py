@@ -1,0 +1,68 @@
+"""The one grammar that a request's schema, GBNF and tools come to."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..formats import Tokenizer
+from ..formats.tokenizer import well_formed
+from .format import ChatFormat, Tags, json_term
+from .gbnf import gbnf_as_lark
+from .limits import check_enforced_size
+from .matcher import GrammarError, Matcher
+from .request import Request, Tool
+
+
+def checked_grammar(request: Request, form: ChatFormat | None, tokenizer: Tokenizer) -> str | None:
+    """None if the reply is free. Calls are possible only with a `form`.
+
+    A tool that must be called is held to its schema where that can be done, even if not strict.
+    """
+    tools = [tool for tool in request.tools if request.named_tool in (None, tool.name) and form]
+    if request.must_call and not all(tool.strict for tool in tools):
+        try:
+            return _checked(request, form, [replace(t, strict=True) for t in tools], tokenizer)
+        except GrammarError:
+            pass
+    shaped = request.json_schema is not None or request.gbnf is not None
+    if shaped or request.must_call or any(tool.strict for tool in tools):
+        return _checked(request, form, tools, tokenizer)
+    return None
+
+
+def _checked(
+    request: Request, form: ChatFormat | None, tools: Sequence[Tool], tokenizer: Tokenizer
+) -> str:
+    try:
+        check_enforced_size([tool.parameters for tool in tools if tool.strict])
+        parts = _parts(request, form, tools, Tags(tokenizer.tags))
+        named = [{"name": name, "lark_grammar": well_formed(lark)} for name, lark in parts.items()]
+    except (ValueError, RecursionError) as error:
+        raise GrammarError(error) from error
+    grammar = json.dumps({"grammars": named})
+    Matcher(tokenizer, grammar).mask()
+    return grammar
+
+
+def _parts(
+    request: Request, form: ChatFormat | None, tools: Sequence[Tool], tags: Tags
+) -> dict[str, str]:
+    """By name, the whole first. Each has rule names of its own."""
+    answer = None if request.must_call else _answer(request)
+    if form is None:
+        return {"answer": answer or ""}
+    opener = tags.in_grammar(form.opener)
+    several = request.parallel_tool_calls and request.named_tool is None
+    calls = {"calls": "start: calls\n" + form.grammar(tools, tags, several)}
+    if request.must_call:
+        return {"reply": f"start: {opener} @calls", **calls}
+    if answer:
+        return {"reply": f"start: {opener} @calls | @answer", **calls, "answer": answer}
+    lead = f"lead: TEXT {opener}" if form.opener in tags.ids else f"lead[lazy]: TEXT {opener}"
+    return {"reply": f"start: TEXT | lead @calls\n{lead}\nTEXT: /(?s:.*)/", **calls}
+
+
+def _answer(request: Request) -> str | None:
+    if request.json_schema is not None:
+        return "start: " + json_term(request.json_schema)
+    return None if request.gbnf is None else gbnf_as_lark(request.gbnf)

@@ -1,0 +1,141 @@
+"""Calls that are written as {"name": ..., "arguments": {...}}."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from esker.chat import CallArguments, Tool, json_term
+
+from .scanner import Reading, Scanner
+
+_IN_STRING = re.compile(r'["\\\0-\x1f]')
+_SCALAR_END = re.compile(r"[^\w.+-]")
+_CLOSERS = {"{": "}", "[": "]"}
+
+Sink = Callable[[str], CallArguments | None]
+
+
+def read_call(scan: Scanner) -> Reading[bool]:
+    """Whether there was one. Its arguments are streamed if its name came first."""
+    start, named, argued = scan.position, False, False
+    arguments: list[str] = []
+    more = yield from scan.take_spaced("{")
+    while more:
+        key = yield from _read_string(scan)
+        if key is None or not (yield from scan.take_spaced(":")):
+            break
+        yield from scan.spaces()
+        if key == "name" and not named:
+            if not (name := (yield from _read_string(scan))):
+                break
+            named = True
+            yield scan.call(name)
+        elif key in ("arguments", "parameters") and not argued:
+            argued = True
+            streams = named and (yield from scan.peek()) == "{"
+            yield from _copy_value(scan, scan.arguments if streams else arguments.append)
+        else:
+            yield from _copy_value(scan, lambda _: None)
+        more = yield from scan.take_spaced(",")
+    if not named:
+        scan.position = start
+        return False
+    if arguments or not argued:
+        yield scan.arguments(_unwrapped("".join(arguments)))
+    yield from scan.take_spaced("}")
+    return True
+
+
+def written_call(function: Mapping[str, Any]) -> str:
+    name = json.dumps(function["name"], ensure_ascii=False)
+    return f'{{"name": {name}, "arguments": {function["written"]}}}'
+
+
+def call_rule(tools: Sequence[Tool]) -> str:
+    return "call: " + "\n | ".join(_alternatives(tools)) + "\n"
+
+
+def literal(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _alternatives(tools: Sequence[Tool]) -> Iterator[str]:
+    for tool in tools:
+        head = f'{{"name": {literal(tool.name)}, "arguments": '
+        schema = {**tool.parameters, "type": "object"} if tool.strict else {"type": "object"}
+        yield f'{literal(head)} {json_term(schema)} "}}"'
+
+
+def _unwrapped(text: str) -> str:
+    """Models also give arguments as null, or as a string of JSON."""
+    if text in ("", "null"):
+        return "{}"
+    return _decoded(text) or text
+
+
+def _decoded(text: str) -> str | None:
+    """A string's content, with any half of a character left as its escape."""
+    try:
+        return (
+            str(json.loads(text)).encode(errors="backslashreplace").decode()
+            if text[:1] == '"'
+            else None
+        )
+    except ValueError:
+        return None
+
+
+def _read_string(scan: Scanner) -> Reading[str | None]:
+    pieces: list[str] = []
+    if (yield from scan.take_spaced('"')):
+        yield from _copy_string(scan, pieces.append)
+    return _decoded("".join(pieces))
+
+
+def _put(sink: Sink, text: str) -> Reading[None]:
+    if text and (event := sink(text)):
+        yield event
+
+
+def _copy_string(scan: Scanner, sink: Sink) -> Reading[None]:
+    """From after its quote. Raw line breaks and stray backslashes get the escapes they lack."""
+    yield from _put(sink, '"')
+    while True:
+        while text := (yield from scan.some(_IN_STRING)):
+            yield from _put(sink, text)
+        character = yield from scan.next()
+        if character in ('"', ""):
+            yield from _put(sink, character)
+            return
+        if character == "\\" and (yield from scan.peek()) in tuple('"\\/bfnrtu'):
+            yield from _put(sink, character + (yield from scan.next()))
+        else:
+            yield from _put(sink, json.dumps(character)[1:-1])
+
+
+def _copy_value(scan: Scanner, sink: Sink) -> Reading[None]:
+    """Brackets that are still open where the JSON stops are closed."""
+    closers: list[str] = []
+    while True:
+        spaces = yield from scan.spaces()
+        character = yield from scan.peek()
+        if character == '"':
+            scan.position += 1
+            yield from _put(sink, spaces)
+            yield from _copy_string(scan, sink)
+        elif character in _CLOSERS or (closers and character in tuple("]},:")):
+            if character in _CLOSERS:
+                closers.append(_CLOSERS[character])
+            elif character in "]}":
+                closers.pop()
+            yield from _put(sink, spaces + (yield from scan.next()))
+        elif scalar := (yield from scan.until(_SCALAR_END)):
+            yield from _put(sink, spaces + scalar)
+        elif character and character.isprintable() and character != "<" and closers:
+            yield from _put(sink, spaces + (yield from scan.next()))  # bad JSON stays bad
+        else:
+            yield from _put(sink, "".join(reversed(closers)))
+            return
+        if not closers:
+            return
