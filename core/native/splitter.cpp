@@ -13,21 +13,25 @@ enum Road { kHit, kCopied, kCpu, kDisk };
 // A card reads its own memory about this many times as fast as its link.
 constexpr double kCardToLink = 30;
 
+// One slot in this many is searched for a victim that was not used lately. See docs/cache.md.
+constexpr int kSlotsPerSearched = 4;
+
 double cpu_seconds(const esker_layer& layer, int rows) {
   return layer.cpu_seconds + (rows - 1) * layer.cpu_extra_row_seconds;
 }
 
 }  // namespace
 
-Splitter::Splitter(const esker_setup& setup) : setup_(setup), cursors_(setup.pool_count) {
+Splitter::Splitter(const esker_setup& setup) : setup_(setup), step_cursors_(setup.pool_count) {
   const esker_layer& last = setup.layers[setup.layer_count - 1];
   last_used_.assign(last.first + last.job.experts, std::numeric_limits<int64_t>::min());
 }
 
-void Splitter::begin_step() { std::fill(cursors_.begin(), cursors_.end(), Cursor{}); }
+void Splitter::begin_step() { std::fill(step_cursors_.begin(), step_cursors_.end(), 0); }
 
 int Splitter::split(const esker_layer& layer, const int32_t* ids, int pairs, int32_t* host_ids) {
   ++now_;
+  layer_cursor_ = 0;
   collect_misses(layer, ids, pairs);
   // An expert with more rows costs the CPU more, and is likelier to be wanted again.
   std::stable_sort(misses_.begin(), misses_.end(), [&](Miss a, Miss b) {
@@ -97,22 +101,22 @@ bool Splitter::pullable(int expert) const {
   return setup_.pulls_pageable || setup_.records[expert];
 }
 
-// The ranking has not seen this step or the last, so what they used is spared while it can be.
-// What this layer uses is always spared.
+// The ranking has not seen this step or the last, so what they used is spared, but only the lowest
+// slots are searched for others. After that, misses pass through the lowest of all again and again,
+// and leave the rest alone. What this layer uses is always spared.
 int Splitter::take_victim(int pool) {
   const int start = pool ? setup_.victim_ends[pool - 1] : 0;
   const int count = setup_.victim_ends[pool] - start;
-  Cursor& cursor = cursors_[pool];
-  const int64_t spare_from = cursor.only_recent_left ? now_ : now_ - 2 * setup_.layer_count;
-  for (int tried = 0; tried < count; ++tried) {
-    const int slot = setup_.victims[start + cursor.next];
-    cursor.next = (cursor.next + 1) % count;
-    const int owner = setup_.owners[slot];
-    if (owner < 0 || last_used_[owner] < spare_from) return slot;
-  }
-  if (cursor.only_recent_left) return -1;
-  cursor.only_recent_left = true;
-  return take_victim(pool);
+  const auto next_unused = [&](int& cursor, int end, int64_t since) {
+    while (cursor < end) {
+      const int slot = setup_.victims[start + cursor++], owner = setup_.owners[slot];
+      if (owner < 0 || last_used_[owner] < since) return slot;
+    }
+    return -1;
+  };
+  const int64_t two_steps_ago = now_ - 2 * setup_.layer_count;
+  const int slot = next_unused(step_cursors_[pool], count / kSlotsPerSearched, two_steps_ago);
+  return slot >= 0 ? slot : next_unused(layer_cursor_, count, now_);
 }
 
 esker_order Splitter::move_in(const esker_layer& layer, int expert, int slot) {

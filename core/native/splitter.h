@@ -21,10 +21,6 @@ class Splitter {
   struct Miss {
     int expert, rows;
   };
-  struct Cursor {
-    int next;
-    bool only_recent_left;
-  };
 
   void collect_misses(const esker_layer& layer, const int32_t* ids, int pairs);
   int best_pull_count(const esker_layer& layer) const;
@@ -34,7 +30,10 @@ class Splitter {
 
   const esker_setup& setup_;
   std::vector<Miss> misses_;
-  std::vector<Cursor> cursors_;
+
+  // How far the victims have been searched: each pool's in this step, and again in this layer.
+  std::vector<int> step_cursors_;
+  int layer_cursor_ = 0;
 
   // Time counts the layers served.
   std::vector<int64_t> last_used_;

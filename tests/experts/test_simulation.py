@@ -16,7 +16,7 @@ from esker.experts.costs import NEVER_PULL, MissCosts
 from esker.experts.oracle import oracle_hits
 from esker.experts.simulation import replay, slots_for
 from esker.experts.trace import RoutingTrace
-from esker.hooks.registry import cache_policies
+from esker.hooks.registry import cache_policies, find_cache_policy
 from esker.placement.plan import Machine, Wishes
 from esker.placement.planner import plan_stage
 from esker_conformance import tiny
@@ -36,7 +36,7 @@ ROUTED = replace(tiny.transformer(), gives_routes=True)
         (0.7, MissCosts(1e-4, 2e-4), 5),
         (0.4, NEVER_PULL, 1),
     ],
-    ids=["thrashing", "small", "large", "only background copies"],
+    ids=["less than a token", "small", "large", "only background copies"],
 )
 def test_a_replay_counts_what_the_engine_and_its_dispatcher_count(spec, share, costs, copies):
     wishes = Wishes(context=128, chunk=32, expert_cache=share, handoff="segments")
@@ -51,6 +51,16 @@ def test_a_replay_counts_what_the_engine_and_its_dispatcher_count(spec, share, c
     replayed = replay(trace, spec.create, slots_for(trace, share), costs, copies)
     assert (replayed.hit, replayed.copied, replayed.cpu) == (real.hit, real.copied, real.cpu)
     assert real.hit and (replayed.background_copies if costs is NEVER_PULL else real.copied)
+
+
+def test_a_cache_smaller_than_a_token_keeps_most_experts_that_every_token_uses():
+    layers, tokens = 24, 200
+    strays = np.random.default_rng(0).integers(1, 32, (tokens, layers))
+    routes = np.stack([np.zeros_like(strays), strays], axis=2)
+    trace = RoutingTrace(routes, np.full(layers, 32), np.full(layers, 256))
+    policy = find_cache_policy("frequency").create
+    replayed = replay(trace, policy, np.full(layers + 8, 256), MissCosts(1e-5, 1e-3), 4)
+    assert replayed.cpu == 0 and replayed.hit > 0.7 * layers * tokens
 
 
 def test_every_placement_and_grouping_gives_the_same_routes():

@@ -1,7 +1,8 @@
 """Puts a stage's weights and experts where its plan says, and makes the passes that suit that."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from ..device.slabs import SlabAllocator
 from ..errors import UnavailableError
 from ..experts import CachePolicy
 from ..experts.cache import ExpertCache
-from ..experts.costs import ALWAYS_PULL, NEVER_PULL, MissCosts, kind_of, stored_costs
+from ..experts.costs import NEVER_PULL, MissCosts, kind_of, stored_costs
 from ..experts.dispatcher import Dispatcher
 from ..experts.policy import load_profile, save_profile
 from ..experts.store import ExpertStore
@@ -153,14 +154,13 @@ class CachedExperts:
 
     def _costs(self, bank: ExpertBank) -> MissCosts:
         slots = self.cache.slot_addresses[self._plan.slots.sizes == bank.record_bytes]
-        if self._plan.reproducible:
-            return ALWAYS_PULL
         if not len(slots):
             return NEVER_PULL
         host, store = self._host, self.cache.store
-        return host.costs or stored_costs(
+        costs = host.costs or stored_costs(
             self._session, host.cpu, host.threads, store, bank, int(slots[0])
         )
+        return replace(costs, cpu=math.inf) if self._plan.reproducible else costs
 
     def window_pass(self, buffers: Buffers) -> Pass:
         if self._plan.handoff is Handoff.DOORBELLS:

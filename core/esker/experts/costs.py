@@ -34,7 +34,6 @@ class MissCosts:
     cpu_extra_row: float = 0.0
 
 
-ALWAYS_PULL = MissCosts(pull=0.0, cpu=math.inf)
 NEVER_PULL = MissCosts(pull=math.inf, cpu=0.0)
 
 

@@ -11,6 +11,7 @@ from .cache import EMPTY, ExpertCache
 from .costs import MissCosts
 
 _CARD_TO_LINK = 30
+_SLOTS_PER_SEARCHED = 4
 
 
 class SimulatedSplitter:
@@ -63,8 +64,7 @@ def _step(
     victim_ends: NDArray[np.int32],
 ) -> tuple[int, int]:
     layers, top_k = routes.shape
-    tried = np.zeros(len(victim_ends), np.int64)
-    only_recent_left = np.zeros(len(victim_ends), np.int64)
+    step_cursors = np.zeros(len(victim_ends), np.int64)
     missed = np.zeros(top_k, np.int64)
     hits = pulled = 0
     for layer in range(layers):
@@ -78,23 +78,35 @@ def _step(
         hits += top_k - misses
 
         pool = pools[layer]
-        start = victim_ends[pool - 1] if pool else 0
-        slots = victim_ends[pool] - start
-        orders = passed_over = 0
-        while slots and orders < pulls_by_misses[misses]:
-            slot = victims[start + tried[pool] % slots]
-            tried[pool] += 1
-            # The ranking has not seen this step or the last, so their experts go last.
-            spare_from = now if only_recent_left[pool] else now - 2 * layers
-            if owners[slot] == EMPTY or last_used[owners[slot]] < spare_from:
-                if owners[slot] != EMPTY:
-                    table[owners[slot], 0] = 0
-                table[missed[orders], 0] = 1
-                owners[slot] = missed[orders]
-                orders, passed_over = orders + 1, 0
-            elif (passed_over := passed_over + 1) == slots:
-                if only_recent_left[pool]:
-                    break
-                only_recent_left[pool], passed_over = 1, 0
-        pulled += orders
+        ranked = victims[victim_ends[pool - 1] if pool else 0 : victim_ends[pool]]
+        lowest, layer_cursor = ranked[: len(ranked) // _SLOTS_PER_SEARCHED], 0
+        for expert in missed[: pulls_by_misses[misses]]:
+            slot, step_cursors[pool] = _next_unused(
+                lowest, step_cursors[pool], owners, last_used, now - 2 * layers
+            )
+            if slot < 0:
+                slot, layer_cursor = _next_unused(ranked, layer_cursor, owners, last_used, now)
+            if slot < 0:
+                break
+            if owners[slot] != EMPTY:
+                table[owners[slot], 0] = 0
+            table[expert, 0] = 1
+            owners[slot] = expert
+            pulled += 1
     return hits, pulled
+
+
+@njit(cache=True)
+def _next_unused(
+    slots: NDArray[np.int32],
+    cursor: int,
+    owners: NDArray[np.int32],
+    last_used: NDArray[np.int64],
+    since: int,
+) -> tuple[int, int]:
+    """The slot, or -1, and the cursor after it."""
+    for at in range(cursor, len(slots)):
+        owner = owners[slots[at]]
+        if owner == EMPTY or last_used[owner] < since:
+            return slots[at], at + 1
+    return -1, len(slots)
