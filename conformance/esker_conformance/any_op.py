@@ -161,7 +161,7 @@ class _Step:
                     Draw(1.0, 40, 0.9, key=(row, 7)) if row % 2 else Draw() for row in range(rows)
                 ]
                 return output_inputs([(0, draw) for draw in draws], rows)["samplers"]
-            case ops.Sample(), "adjustments":
+            case ops.Sample(), "adjustments" | "masks":
                 return np.zeros((rows, width))
         raise NotImplementedError(f"No case knows what the {name} of {op} may hold.")
 

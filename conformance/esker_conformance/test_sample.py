@@ -21,7 +21,13 @@ SETTINGS = {
 }
 
 
-def sample_case(rng, logits, adjustments=(), **settings):
+def as_mask(allowed):
+    if allowed is None:
+        return None
+    return np.packbits(np.pad(allowed, (0, -len(allowed) % 32)), bitorder="little").view(np.uint32)
+
+
+def sample_case(rng, logits, adjustments=(), allowed=None, **settings):
     def per_output(nbytes, dtype=np.int32):
         return Tensor(nbytes // 4, dtype, Extent.OUTPUTS)
 
@@ -30,16 +36,22 @@ def sample_case(rng, logits, adjustments=(), **settings):
         per_output(4 * vocabulary, np.float32),
         per_output(ops.SAMPLER.itemsize),
         per_output(ops.MAX_ADJUSTMENTS * ops.ADJUSTMENT.itemsize),
+        per_output(4 * -(-vocabulary // 32)),
         per_output(4),
     )
     changes = np.array(list(adjustments), ops.ADJUSTMENT)
     keys = rng.integers(0, 2**32, (rows, 2)).tolist()
-    draws = [(0, Draw(**settings, key=tuple(key), adjustments=changes)) for key in keys]
+    masks = [None] * rows if allowed is None else [as_mask(row) for row in allowed]
+    draws = [
+        (0, Draw(**settings, key=tuple(key), adjustments=changes, mask=mask))
+        for key, mask in zip(keys, masks, strict=True)
+    ]
     given = output_inputs(draws, rows)
     inputs = {
         op.logits: logits,
         op.settings: given["samplers"].reshape(rows, -1),
         op.adjustments: given.get("adjustments", np.full((rows, op.adjustments.width), -7)),
+        op.masks: given.get("masks", np.zeros((rows, op.masks.width))),
     }
     return Case(op, rows, inputs, outputs=rows)
 
@@ -64,6 +76,16 @@ def test_adjustments_come_before_the_cuts(device, rng, settings):
     shifts = rng.choice([-np.inf, -2.0, 0.0, 9.0], len(tokens))
     adjustments = zip(tokens, rng.uniform(0.7, 1.5, len(tokens)), shifts, strict=True)
     sample_case(rng, logits, adjustments, **SETTINGS[settings]).check(device)
+
+
+@pytest.mark.parametrize("settings", ["greedy", "all"])
+@pytest.mark.parametrize("vocabulary", [67, 2501])
+def test_masks_come_before_the_cuts(device, rng, settings, vocabulary):
+    logits = 3 * rng.standard_normal((32, vocabulary))
+    allowed = list(rng.random(logits.shape) < rng.choice([0.02, 0.5], (32, 1)))
+    allowed[:3] = None, np.arange(vocabulary) == vocabulary - 1, np.zeros(vocabulary, bool)
+    logits[3, np.argmin(allowed[3])] = np.nan  # a mask must not hide a fault
+    sample_case(rng, logits, [(5, 1.0, 50.0)], allowed, **SETTINGS[settings]).check(device)
 
 
 @pytest.mark.parametrize("settings", ["greedy", "all"])

@@ -232,6 +232,7 @@ def sample(rng, logits):
         "top_p": [1, 1, 0.97, 0.6, 0],
         "min_p": [0, 0, 0.05],
         "adjustments": [0, 4],
+        "masked": [0, 1],
     }
     for name, values in choices.items():
         settings[name] = rng.choice(values, case.rows)
@@ -239,7 +240,8 @@ def sample(rng, logits):
     adjustments = np.zeros((case.rows, 4), ops.ADJUSTMENT)
     adjustments["token"] = np.argsort(-logits)[:, [0, 1, 2, -1]]
     adjustments["divisor"], adjustments["shift"] = 1.5, [-np.inf, -0.5, 0, 9]
-    inputs = (logits, settings.view(np.int32), adjustments.view(np.int32))
+    masks = rng.integers(-(2**31), 2**31, (case.rows, -(-logits.shape[1] // 32)), np.int32)
+    inputs = (logits, settings.view(np.int32), adjustments.view(np.int32), masks)
     out = Tensor(1, np.int32, Extent.OUTPUTS)
     case.ops = (ops.Sample(*(case.given(each, Extent.OUTPUTS) for each in inputs), out),)
     return case

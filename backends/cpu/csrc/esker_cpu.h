@@ -189,7 +189,7 @@ typedef struct {
 
 typedef struct {
   const float* logits;
-  const int32_t *settings, *adjustments;
+  const int32_t *settings, *adjustments, *masks;
   int32_t tokens, settings_width, adjustments_width;
   int32_t* out;
 } esker_sample;

@@ -14,7 +14,7 @@ struct Settings {
   int32_t top_k;
   float top_p, min_p;
   uint32_t key[2];
-  int32_t adjustments;
+  int32_t adjustments, masked;
 };
 
 struct Adjustment {
@@ -154,7 +154,7 @@ int sample_row(const esker_sample& op, int64_t row, float* scratch) {
   auto settings = load<Settings>(op.settings + row * op.settings_width);
   const float* logits = op.logits + row * op.tokens;
   int adjustments = std::min(settings.adjustments, op.adjustments_width / 3);
-  if (adjustments > 0) {
+  if (adjustments > 0 || settings.masked) {
     float* adjusted = scratch + op.tokens;
     std::copy_n(logits, op.tokens, adjusted);
     for (int i = 0; i < adjustments; ++i) {
@@ -164,6 +164,9 @@ int sample_row(const esker_sample& op, int64_t row, float* scratch) {
       double logit = logits[token];
       adjusted[token] = (logit > 0 ? logit / divisor : logit * divisor) + shift;
     }
+    const int32_t* mask = op.masks + row * ((op.tokens + 31) / 32);
+    for (int token = 0; settings.masked && token < op.tokens; ++token)
+      adjusted[token] -= mask[token / 32] >> token % 32 & 1 ? 0 : kInfinity;
     logits = adjusted;
   }
   return Sampler(logits, op.tokens, settings, scratch).pick();

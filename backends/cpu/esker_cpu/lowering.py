@@ -209,4 +209,4 @@ def _records(op: ops.Op, program: Program, library: Any) -> Iterator[Record]:
         case ops.Sample():
             fields = {"tokens": op.logits.width, "settings_width": op.settings.width}
             fields["adjustments_width"] = op.adjustments.width
-            yield "sample", _same(op, "logits settings adjustments out") | fields
+            yield "sample", _same(op, "logits settings adjustments masks out") | fields

@@ -68,11 +68,15 @@ def output_inputs(wanted: Sequence[tuple[int, Draw]], outputs: int) -> dict[str,
     for at, (row, draw) in enumerate(wanted):
         index[at] = row
         cuts = draw.top_k, draw.top_p, draw.min_p
-        samplers[at] = draw.temperature, *cuts, draw.key, len(draw.adjustments)
+        masked = draw.mask is not None
+        samplers[at] = draw.temperature, *cuts, draw.key, len(draw.adjustments), masked
     inputs: dict[str, ArrayLike] = {"output_rows": index, "samplers": samplers.view(np.int32)}
     if any(len(draw.adjustments) for _, draw in wanted):
         adjustments = np.zeros((len(wanted), MAX_ADJUSTMENTS), ADJUSTMENT)
         for row_adjustments, (_, draw) in zip(adjustments, wanted, strict=True):
             row_adjustments[: len(draw.adjustments)] = draw.adjustments
         inputs["adjustments"] = adjustments.view(np.int32)
+    masks = [draw.mask for _, draw in wanted]
+    if unread := [mask for mask in masks if mask is not None][:1]:
+        inputs["masks"] = np.stack([unread[0] if m is None else m for m in masks]).view(np.int32)
     return inputs

@@ -21,6 +21,8 @@ class Draw:
     min_p: float = 0.0
     key: tuple[int, int] = (0, 0)
     adjustments: NDArray[Any] = field(default_factory=lambda: np.empty(0, ADJUSTMENT))
+    mask: NDArray[np.uint32] | None = None
+    """A bit for each token of the vocabulary, set if it is allowed."""
 
 
 @dataclass(frozen=True)

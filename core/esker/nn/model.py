@@ -110,6 +110,7 @@ def _trace_head(model: Model, x: Rows) -> dict[str, Tensor]:
     logits = model.head(model.norm(x)).tensor
     settings = per_output("samplers", ops.SAMPLER.itemsize)
     adjustments = per_output("adjustments", ops.MAX_ADJUSTMENTS * ops.ADJUSTMENT.itemsize)
+    masks = per_output("masks", 4 * -(-logits.width // 32))
     sampled = Tensor(1, np.int32, Extent.OUTPUTS)
-    trace.emit(ops.Sample(logits, settings, adjustments, sampled))
+    trace.emit(ops.Sample(logits, settings, adjustments, masks, sampled))
     return {"logits": logits, "sampled": sampled}

@@ -394,6 +394,7 @@ SAMPLER = np.dtype(
         ("min_p", "f4"),
         ("key", "u4", 2),
         ("adjustments", "i4"),
+        ("masked", "i4"),
     ]
 )
 ADJUSTMENT = np.dtype([("token", "i4"), ("divisor", "f4"), ("shift", "f4")])
@@ -405,10 +406,12 @@ class Sample(Op):
     """Picks a token per row, or -1 if the row holds NaN or +infinity or allows no token.
 
     A row of `settings` is a SAMPLER. It counts the ADJUSTMENTs in the same row of `adjustments`,
-    which name each token at most once.
+    which name each token at most once. If it is `masked`, minus infinity is then added to each
+    token whose bit is clear in that row of `masks`, which has a word for every 32 tokens.
     """
 
     logits: Tensor
     settings: Tensor
     adjustments: Tensor
+    masks: Tensor
     out: Tensor

@@ -10,7 +10,7 @@ typedef struct {
   int top_k;
   float top_p, min_p;
   u32 key[2];
-  int adjustments;
+  int adjustments, masked;
 } Sampler;
 
 typedef struct {
@@ -20,8 +20,8 @@ typedef struct {
 
 // Adjusts chunk BID_X of row BID_Y, pads it with minus infinity, and notes each tile's best.
 KERNEL(adjust_logits, THREADS, GLOBAL const float* logits, GLOBAL const Sampler* samplers,
-       GLOBAL const Adjustment* adjustments, int most_adjustments, int vocabulary, int padded,
-       GLOBAL float* adjusted, GLOBAL float* tile_bests) {
+       GLOBAL const Adjustment* adjustments, int most_adjustments, GLOBAL const u32* masks,
+       int vocabulary, int padded, GLOBAL float* adjusted, GLOBAL float* tile_bests) {
   SHARED(float, chunk, CHUNK);
   const int first = BID_X * CHUNK;
   for (int i = TID; i < CHUNK; i += THREADS) {
@@ -37,8 +37,13 @@ KERNEL(adjust_logits, THREADS, GLOBAL const float* logits, GLOBAL const Sampler*
   }
   SYNC();
 
-  const Floats own = ((LOCAL const Floats*)chunk)[TID];
-  const u64 at = (u64)BID_Y * padded + first + 4 * TID;
+  Floats own = ((LOCAL const Floats*)chunk)[TID];
+  const int token = first + 4 * TID;
+  if (samplers[BID_Y].masked && token < vocabulary) {
+    const u32 allowed = masks[BID_Y * ((vocabulary + 31) / 32) + token / 32] >> token % 32;
+    UNROLL for (int i = 0; i < 4; i++) own.v[i] -= allowed >> i & 1 ? 0.0f : INF;
+  }
+  const u64 at = (u64)BID_Y * padded + token;
   store4(adjusted + at, own);
   float best = -INF;
   UNROLL for (int i = 0; i < 4; i++) best = FMAX(best, own.v[i] == own.v[i] ? own.v[i] : INF);

@@ -109,6 +109,6 @@ def _sample(op: ops.Sample, b: Builder) -> None:
     source, rows = Source("sample.c"), b.rows(op.out)
     sizes = op.logits.width, (padded := aligned(op.logits.width, _SAMPLE_CHUNK))
     adjusted = b.take(4 * rows * padded), b.take(4 * rows * padded // _SAMPLE_TILE)
-    given = op.logits, op.settings, op.adjustments, ops.MAX_ADJUSTMENTS
+    given = op.logits, op.settings, op.adjustments, ops.MAX_ADJUSTMENTS, op.masks
     b.launch(source, "adjust_logits", (padded // _SAMPLE_CHUNK, rows), *given, *sizes, *adjusted)
     b.launch(source, "pick_token", rows, *adjusted, op.settings, *sizes, op.out)

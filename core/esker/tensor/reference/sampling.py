@@ -18,11 +18,14 @@ def _gumbel_noise(key: Array, tokens: int) -> Any:
     return -np.log(-np.log(((bits >> 9) + 0.5) / 2**23))
 
 
-def _sample_row(logits: Array, settings: np.void, adjustments: Array) -> int:
+def _sample_row(logits: Array, settings: np.void, adjustments: Array, mask: Array) -> int:
     tokens, divisors = adjustments["token"], adjustments["divisor"]
     before = logits[tokens]
     logits[tokens] = np.where(before > 0, before / divisors, before * divisors)
     logits[tokens] += adjustments["shift"]
+    if settings["masked"]:
+        allowed = np.unpackbits(mask.view(np.uint8), count=len(logits), bitorder="little")
+        logits += np.where(allowed, 0, -np.inf)
     if not np.isfinite(logits.max()):
         return -1
     if settings["temperature"] == 0:
@@ -46,4 +49,4 @@ def _sample(op: ops.Sample, frame: Frame) -> None:
     for row, logits in enumerate(frame.floats(op.logits)):
         settings = frame[op.settings][row].view(ops.SAMPLER)[0]
         adjustments = frame[op.adjustments][row].view(ops.ADJUSTMENT)[: settings["adjustments"]]
-        frame[op.out][row] = _sample_row(logits, settings, adjustments)
+        frame[op.out][row] = _sample_row(logits, settings, adjustments, frame[op.masks][row])
