@@ -136,6 +136,18 @@ def test_a_fork_goes_its_own_way(device, cpu, name):
 
 
 @every_model
+def test_a_sequence_goes_back_to_a_checkpoint(device, cpu, name):
+    tokens, detour = some_tokens(1), some_tokens(1)[:70] + some_tokens(2)
+    with running(MODELS[name](), device, cpu) as pipeline:
+        expected = read_in_chunks(pipeline, 0, tokens, [0, 70, 80])
+        read_in_chunks(pipeline, 1, detour, [0, 70])
+        checkpoint = pipeline.checkpoint(1)
+        logits_of(pipeline, span(1, detour, 70, 135))
+        pipeline.rewind(1, 70, checkpoint)
+        np.testing.assert_array_equal(logits_of(pipeline, span(1, tokens, 70, 80)), expected[70:])
+
+
+@every_model
 def test_a_saved_sequence_loads_under_another_placement(device, cpu, name):
     tokens = some_tokens(1)
     with running(MODELS[name](), device, cpu) as pipeline:

@@ -4,8 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from esker.engine.job import Job
 from esker.engine.sampling import Sampling
-from esker.engine.scheduler import Job
 from esker.errors import DeviceError
 from esker_conformance.tiny import some_tokens
 from tests.api.rig import card_backend, endless_file, start
@@ -47,7 +47,9 @@ def test_jobs_share_windows_and_match_their_solo_runs():
         assert finish(runtime, *together) == solo
     assert [len(reply) for reply in solo] == [30, 9, 20, 4]
     assert max(len(batch.spans) for batch in runtime.batches) == 3
-    spans = [s for b in runtime.batches for s in b.spans if s.sequence == together[1].sequence]
+    spans = [span for batch in runtime.batches for span in batch.spans]
+    longest = next(span.sequence for span in spans if span.end == 130)
+    spans = [span for span in spans if span.sequence == longest]
     assert [(s.start, s.end) for s in spans[:4]] == [(0, 50), (50, 100), (100, 130), (130, 131)]
 
 
@@ -58,7 +60,7 @@ def test_a_long_prompt_does_not_hold_up_a_reply():
         runtime.submit(reading)
         for _ in range(6):
             runtime.advance()
-    assert (len(talking.reply), reading.processed) == (6, 200)
+    assert (len(talking.reply), reading.processed) == (6, 240)
 
 
 @pytest.mark.parametrize("options", [{}, {"backend": "card", "expert_cache": "30%"}])
@@ -85,7 +87,7 @@ def test_cancelled_jobs_stop_within_a_round():
         talking.cancelled = reading.cancelled = queued.cancelled = True
         finish(runtime)
     assert [each.finish_reason for each in jobs] == ["cancelled"] * 3 + ["length"]
-    assert (len(talking.reply), reading.processed, queued.processed) == (2, 40, 0)
+    assert (len(talking.reply), reading.processed, queued.processed) == (2, 80, 0)
     assert len(kept.reply) == 9
 
 

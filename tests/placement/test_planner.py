@@ -5,17 +5,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from esker.api.conversations import seating_for
 from esker.device import DeviceOptions
+from esker.engine.job import Job
 from esker.engine.pipeline import Pipeline
 from esker.engine.residency import Host
 from esker.engine.sampling import Sampling
-from esker.engine.scheduler import Job, Scheduler
+from esker.engine.scheduler import Scheduler
 from esker.engine.stage import Stage
 from esker.errors import MemoryBudgetError, UnavailableError
 from esker.hooks.registry import find_cache_policy
 from esker.placement.footprint import RAM_RESERVE
 from esker.placement.plan import Handoff, Machine, Wishes
 from esker.placement.planner import VRAM_RESERVE, plan_stage
+from esker.state.archive import Archive
 from esker_conformance import tiny
 from esker_cpu.device import CpuDevice
 from tests.api.rig import GIB, MIB, Card
@@ -101,7 +104,8 @@ def test_a_plan_fits_or_names_the_least_budget_that_works(first):
 
 
 def run_to_the_end(stage, prompts):
-    scheduler = Scheduler(Pipeline([stage]), stage.plan.context, stage.plan.sequences)
+    pipeline = Pipeline([stage])
+    scheduler = Scheduler(pipeline, seating_for(stage.plan, pipeline, Archive(0)), tiny.VOCABULARY)
     jobs = [Job(tiny.some_tokens(n, n), 3, Sampling(temperature=0)) for n in prompts]
     for job in jobs:
         scheduler.submit(job)

@@ -19,9 +19,11 @@ from ..hooks.registry import find_architecture, find_cache_policy
 from ..host import storage_root
 from ..host.settings import Settings, read_settings
 from ..host.sizes import format_size
+from ..host.timeline import check_trace_path
 from ..nn.model import Model, build_model, trace_layers
 from ..nn.options import ModelOptions
 from ..placement.fallback import check_op_names, describe_fallback
+from ..placement.limits import bandwidths_for
 from ..placement.plan import Handoff, Machine, StagePlan, Wishes
 from ..placement.planner import plan_stage
 from ..tensor import Program
@@ -59,12 +61,19 @@ def find_model(model: str | os.PathLike[str] | None, settings: Settings) -> Mode
     if choice.backend != "auto":
         find_device(choice)  # a mistake should not cost a download
     find_cache_policy(settings.cache_policy)
+    if settings.trace:
+        check_trace_path(settings.trace)
     with progress_bars() as progress:
         path = resolve_model(model, checkpoint_importers(), progress)
     return read_gguf(path)
 
 
-def start_runtime(file: ModelFile, settings: Settings, gives_routes: bool = False) -> Runtime:
+def start_runtime(
+    file: ModelFile, settings: Settings, gives_routes: bool = False, serving: bool = False
+) -> Runtime:
+    """A server's runtime has several slots by default, and parks conversations."""
+    if not serving and settings.parallel is None:
+        settings = settings.model_copy(update={"parallel": 1})
     options = ModelOptions(**{name: getattr(settings, name) for name in vars(ModelOptions())})
     model = replace(build_model(find_architecture(file), file, options), gives_routes=gives_routes)
     program, _ = trace_layers(model, range(len(model.blocks)))
@@ -72,7 +81,7 @@ def start_runtime(file: ModelFile, settings: Settings, gives_routes: bool = Fals
     *cards, last = candidates(chosen_device(settings), device_options(settings))
     for choice in cards:
         try:
-            runtime = _start_on(choice, file, model, program, settings)
+            runtime = _start_on(choice, file, model, program, settings, serving)
         except (UnavailableError, DeviceError, MemoryBudgetError) as error:
             if isinstance(error, MemoryBudgetError) and (settings.vram or choice.budget):
                 raise  # the budget is the mistake, and the CPU would only hide it
@@ -81,11 +90,16 @@ def start_runtime(file: ModelFile, settings: Settings, gives_routes: bool = Fals
         if len(cards) > 1:
             log.warning("Using %s (%s).", runtime.plan.device, runtime.device.info.name)
         return runtime
-    return _start_on(last, file, model, program, settings)
+    return _start_on(last, file, model, program, settings, serving)
 
 
 def _start_on(
-    choice: DeviceChoice, file: ModelFile, model: Model, program: Program, settings: Settings
+    choice: DeviceChoice,
+    file: ModelFile,
+    model: Model,
+    program: Program,
+    settings: Settings,
+    serving: bool,
 ) -> Runtime:
     options = device_options(settings)
     with ExitStack() as resources:
@@ -99,9 +113,14 @@ def _start_on(
         wishes = _wishes(settings, device, choice)
         plan = plan_stage(model, range(len(model.blocks)), Machine.around(device, cpu), wishes)
         _report(plan, device)
+        bandwidths = bandwidths_for(plan, device, options.threads)
         host = _host(cpu, options.threads, file, plan, settings) if cpu else None
         pipeline = resources.enter_context(closing(Pipeline([Stage(plan, device, host)])))
-        return Runtime(file, model, device, plan, pipeline, resources.pop_all())
+        if settings.trace:
+            pipeline.trace_to(settings.trace)
+        runtime = Runtime(file, model, device, plan, pipeline, settings, bandwidths, serving)
+        runtime.resources.push(resources.pop_all())
+        return runtime
 
 
 def _wishes(settings: Settings, device: Device, choice: DeviceChoice) -> Wishes:

@@ -4,7 +4,7 @@ import logging
 import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,14 +12,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..device import Device
+from ..device.bandwidth import Bandwidths
+from ..engine.job import Job
 from ..engine.pipeline import Pipeline
-from ..engine.scheduler import Job, Scheduler
+from ..engine.scheduler import Scheduler
 from ..engine.scoring import logit_blocks
-from ..errors import EskerError, ModelFileError
+from ..engine.slots import Slot
+from ..errors import DeviceError, EskerError, ModelFileError
 from ..formats import ModelFile, Tokenizer
+from ..host.settings import Settings
 from ..host.system import interrupts_deferred
 from ..nn import Model
 from ..placement.plan import StagePlan
+from ..state.archive import Archive
+from ..state.conversation_file import read_conversation, write_conversation
+from ..state.shelf import remove_abandoned
+from .conversations import SlotFile, SlotView, model_identity, open_archive, saved_path, seating_for
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +41,19 @@ class Runtime:
     device: Device
     plan: StagePlan
     pipeline: Pipeline
-    resources: ExitStack
+    settings: Settings
+    bandwidths: Bandwidths | None = None
+    serving: bool = False
+    """Whether conversations that lose their slot are parked."""
 
     def __post_init__(self) -> None:
-        self.scheduler = Scheduler(self.pipeline, self.plan.context, self.plan.sequences)
+        self.resources = ExitStack()
+        archive = Archive(0)
+        if self.serving:
+            is_host = self.device.info.is_host
+            archive = open_archive(self.file, self.settings, is_host, self._identity)
+        self._seating = seating_for(self.plan, self.pipeline, archive)
+        self.scheduler = Scheduler(self.pipeline, self._seating, self.model.vocabulary)
         self._turnstile, self._lock = threading.Lock(), threading.Lock()
         self._holder: int | None = None
         self._closed = False
@@ -90,10 +107,56 @@ class Runtime:
             sequence = self.scheduler.new_sequence()
             logit_blocks(self.pipeline, sequence, ids, last or len(ids), chunk, take)
 
+    def slots(self) -> list[SlotView]:
+        with self._open():
+            return [SlotView(slot.index, slot.length, slot.job) for slot in self._seating.slots]
+
+    def save_slot(self, index: int, name: str) -> SlotFile:
+        """Raises OSError if the disk fails, and an earlier file of that name is then unharmed."""
+        path = saved_path(name)
+        with self._open():
+            if not (slot := self._slot(index, may_be_busy=True)).length:
+                raise EskerError(f"Slot {index} is empty. Choose one that has a conversation.")
+            conversation = self._seating.slots.save(slot)
+        remove_abandoned(path.parent)
+        nbytes = write_conversation(path, conversation, self._identity)
+        return SlotFile(name, conversation.state.length, nbytes)
+
+    def restore_slot(self, index: int, name: str) -> SlotFile:
+        path = saved_path(name)
+        with self._open():
+            slot, conversation = self._slot(index), read_conversation(path, self._identity)
+            self._seating.restore(slot, conversation)
+        return SlotFile(name, conversation.state.length, conversation.nbytes)
+
+    def erase_slot(self, index: int) -> int:
+        """Says how many tokens it held."""
+        with self._open():
+            slot = self._slot(index)
+            tokens = slot.length
+            self._seating.slots.clear(slot)
+            return tokens
+
     def close(self) -> None:
-        with self._turn():
-            self._closed = True
-            self.resources.close()
+        with self._turn(), self.resources:
+            was_open, self._closed = not self._closed, True
+            if was_open and self.serving:
+                with suppress(DeviceError):  # what a failed device holds is not to be trusted
+                    self.scheduler.cancel_all()
+                    self._seating.park_all()
+                self._seating.archive.close()
+
+    @cached_property
+    def _identity(self) -> str:
+        return model_identity(self.file, self.settings)
+
+    def _slot(self, index: int, may_be_busy: bool = False) -> Slot:
+        slots = self._seating.slots
+        if not 0 <= index < len(slots):
+            raise EskerError(f"There is no slot {index}. Choose from 0 to {len(slots) - 1}.")
+        if slots[index].job and not may_be_busy:
+            raise EskerError(f"Slot {index} is answering a request. Try again when it has ended.")
+        return slots[index]
 
     def _run_round(self) -> None:
         with interrupts_deferred():  # a step that stops half way would end the engine

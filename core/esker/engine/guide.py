@@ -10,6 +10,6 @@ class Guide(Protocol):
     """An EskerError from either method fails that job alone."""
 
     def allowed(self) -> NDArray[np.uint32] | None:
-        """Bit `t % 32` of word `t // 32` allows token t, and missing words none. None allows all."""
+        """Bit `t % 32` of word `t // 32` allows token t. Words may be missing. None allows all."""
 
     def accept(self, token: int) -> None: ...

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import add
 from pathlib import Path
 
 from ..experts import ExpertCounts
 from ..host.timeline import Timeline
 from ..host.times import Times
-from ..state.layout import SavedSequence
+from ..state.layout import Parts, SavedSequence
 from .messages import Batch, Result
 from .stage import Stage
 
@@ -39,6 +41,13 @@ class Pipeline:
         for stage in self.stages:
             stage.fork(source, target)
 
+    def checkpoint(self, sequence: int) -> Parts:
+        return {n: part for stage in self.stages for n, part in stage.checkpoint(sequence).items()}
+
+    def rewind(self, sequence: int, length: int, checkpoint: Parts) -> None:
+        for stage in self.stages:
+            stage.rewind(sequence, length, checkpoint)
+
     def save(self, sequence: int) -> SavedSequence:
         saved = [stage.save(sequence) for stage in self.stages]
         parts = {name: part for each in saved for name, part in each.parts.items()}
@@ -53,10 +62,10 @@ class Pipeline:
             stage.release(sequence)
 
     def counts(self) -> ExpertCounts:
-        return sum((stage.counts() for stage in self.stages), ExpertCounts())
+        return reduce(add, [stage.counts() for stage in self.stages])
 
     def times(self) -> Times:
-        return sum((stage.times() for stage in self.stages), Times())
+        return reduce(add, [stage.times() for stage in self.stages])
 
     def trace_to(self, path: Path) -> None:
         self._timeline = Timeline(path)

@@ -4,8 +4,8 @@ import hashlib
 import math
 import struct
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
@@ -16,6 +16,8 @@ from ..tensor.ops import ADJUSTMENT, MAX_ADJUSTMENTS
 from .messages import Draw
 
 _GREEDY_BELOW = 1e-5
+_BANNED = -1e30
+"""Finite, so that a grammar which allows only banned tokens still gets one."""
 
 
 def check_number(name: str, value: Any, low: float, high: float, *, whole: bool) -> None:
@@ -27,7 +29,7 @@ def check_number(name: str, value: Any, low: float, high: float, *, whole: bool)
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
-    """Penalties come first, then the temperature, then top-k, top-p and min-p."""
+    """Masks, biases and penalties come first, then the temperature, then top-k, top-p and min-p."""
 
     temperature: float = 0.7
     """0 takes the likeliest token."""
@@ -40,6 +42,8 @@ class Sampling:
     frequency_penalty: float = 0.0
     penalty_window: int = 64
     """How many of the latest tokens the penalties look at, the prompt's included."""
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    """Added to those tokens' logits. Minus infinity bans a token."""
     seed: int | None = None
 
     def __post_init__(self) -> None:
@@ -59,21 +63,38 @@ class Sampling:
             if name == "seed" and value is None:
                 continue
             check_number(name, value, low, high, whole=name in ("top_k", "penalty_window", "seed"))
+        self._check_biases()
+
+    def _check_biases(self) -> None:
+        if not isinstance(self.logit_bias, Mapping):
+            raise EskerError("logit_bias is no mapping. Give token ids, each with its bias.")
+        for token, bias in self.logit_bias.items():
+            check_number("A token in logit_bias", token, 0, math.inf, whole=True)
+            check_number(f"The logit_bias of {token}", bias, -math.inf, 1000, whole=False)
+        if len(self.logit_bias) > (most := MAX_ADJUSTMENTS - self.penalty_window):
+            raise EskerError(f"logit_bias has {len(self.logit_bias)} tokens. Give up to {most}.")
+
+    def check_tokens(self, vocabulary: int) -> None:
+        if (highest := max(self.logit_bias, default=0)) >= vocabulary:
+            raise EskerError(
+                f"logit_bias names token {highest}, but the model has {vocabulary}."
+                " Use this model's own tokenizer."
+            )
 
     def draw(self, seed: int, history: Sequence[int]) -> Draw:
         """The draw for the token after `history`. Its randomness is that of seed and position."""
         digest = hashlib.blake2b(f"{seed}:{len(history)}".encode(), digest_size=8).digest()
         penalises = self.repeat_penalty != 1 or self.presence_penalty or self.frequency_penalty
         seen = Counter(history[-self.penalty_window :] if penalises and self.penalty_window else ())
-        adjustments = [
-            (token, self.repeat_penalty, -self.presence_penalty - count * self.frequency_penalty)
-            for token, count in seen.items()
-        ]
+        changes = {token: (1.0, max(bias, _BANNED)) for token, bias in self.logit_bias.items()}
+        for token, count in seen.items():
+            penalty = self.presence_penalty + count * self.frequency_penalty
+            changes[token] = self.repeat_penalty, changes.get(token, (1, 0))[1] - penalty
         return Draw(
             0.0 if self.temperature < _GREEDY_BELOW else self.temperature,
             self.top_k,
             self.top_p,
             self.min_p,
             struct.unpack("<2I", digest),
-            np.array(adjustments, ADJUSTMENT),
+            np.array([(token, *change) for token, change in changes.items()], ADJUSTMENT),
         )

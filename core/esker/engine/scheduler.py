@@ -1,64 +1,23 @@
 """Decides which rows each step runs. It holds no tensors."""
 
-import itertools
-import secrets
 import time
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import replace
 
-from ..errors import DeviceError, EskerError
-from ..experts import ExpertCounts
-from ..state.layout import SavedSequence
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import ContextLengthError, DeviceError, EskerError
 from ..tensor import WINDOW_ROWS
-from .messages import Batch, Span
+from .job import FinishReason, Job
+from .messages import Batch, Draw, Span
 from .pipeline import Pipeline
-from .sampling import Sampling
+from .seating import Seat, Seating
 
-FinishReason = Literal["stop", "length", "cancelled", "error"]
-
-
-@dataclass(eq=False)
-class Job:
-    """One request's tokens and progress."""
-
-    tokens: list[int]
-    """The prompt, and then the reply as it grows."""
-    max_tokens: int
-    sampling: Sampling
-    end_tokens: Collection[int] = ()
-    script: Sequence[int] = ()
-    """Tokens that replace the first samples, for measurements and tests."""
-
-    cancelled: bool = False
-    """May be set at any time, from any thread. The job ends before the next round."""
-
-    prompt_length: int = field(init=False)
-    seed: int = field(init=False)
-    sequence: int = -1
-    processed: int = 0
-    parked: SavedSequence | None = None
-    """Its state, while older jobs have its pages."""
-    finish_reason: FinishReason | None = None
-    error: Exception | None = None
-    prefill_seconds: float = 0.0
-    decode_seconds: float = 0.0
-    experts: ExpertCounts = field(default_factory=ExpertCounts)
-    """Of the steps that it took part in."""
-
-    def __post_init__(self) -> None:
-        self.prompt_length = len(self.tokens)
-        self.seed = secrets.randbits(64) if self.sampling.seed is None else self.sampling.seed
-
-    @property
-    def reply(self) -> list[int]:
-        return self.tokens[self.prompt_length :]
-
-    @property
-    def reading(self) -> bool:
-        return self.processed < self.prompt_length
+_CHECK = Draw()
+"""Its token is thrown away. It shows a fault before a chunk's state is kept."""
 
 
 def not_a_number(position: int) -> EskerError:
@@ -69,124 +28,203 @@ def not_a_number(position: int) -> EskerError:
 
 
 class Scheduler:
-    """Each round decodes every running job in one window, then reads one chunk of one prompt.
+    """Each round runs one window for all that fit in it, then one chunk of one prompt, in turn.
 
-    When jobs together outgrow the context, the youngest is parked in RAM until there is room.
+    When jobs together outgrow the context, the youngest is suspended until there is room.
     """
 
-    def __init__(self, pipeline: Pipeline, context: int, parallel: int) -> None:
-        self._pipeline, self._context = pipeline, context
-        self._parallel = min(parallel, WINDOW_ROWS)
+    def __init__(self, pipeline: Pipeline, seating: Seating, vocabulary: int) -> None:
+        self._pipeline, self.seating, self._vocabulary = pipeline, seating, vocabulary
+        self._context = seating.limits.context
         self._waiting: deque[Job] = deque()
-        self._running: list[Job] = []
-        self._sequences = itertools.count()
+        self._suspended: deque[Seat] = deque()
+        self._running: list[Seat] = []
+        self._turns: deque[Seat] = deque()
 
     def new_sequence(self) -> int:
-        return next(self._sequences)
+        """For work outside any job, while idle. It has the whole context to itself."""
+        self.seating.park_all()
+        return self.seating.slots.new_sequence()
 
     @property
     def idle(self) -> bool:
-        return not self._running and not self._waiting
+        return not (self._running or self._suspended or self._waiting)
 
     def check_length(self, tokens: int) -> None:
         if tokens > self._context:
-            raise EskerError(
-                f"The prompt has {tokens} tokens, but the context holds {self._context}."
-                " Shorten it, or raise --context."
-            )
+            raise ContextLengthError(tokens, self._context)
 
     def submit(self, job: Job) -> None:
         self.check_length(job.prompt_length)
+        job.sampling.check_tokens(self._vocabulary)
         job.max_tokens = min(job.max_tokens, self._context - job.prompt_length + 1)
         self._waiting.append(job)
 
     def run_round(self) -> None:
         self._drop_cancelled()
-        self._park()
+        self._make_room()
         self._admit()
-        if decoding := [job for job in self._running if not job.reading]:
-            self._run(decoding)
-        if reading := next((job for job in self._running if job.reading), None):
-            self._run([reading])
+        window = self._window()
+        reader = self._next_reader(window)
+        if window:
+            self._run(window)
+        if reader:
+            self._run([reader])
+
+    def cancel_all(self) -> None:
+        for job in (*self._waiting, *(seat.job for seat in (*self._suspended, *self._running))):
+            job.cancelled = True
+        self._drop_cancelled()
 
     def _drop_cancelled(self) -> None:
         for job in [job for job in self._waiting if job.cancelled]:
             self._waiting.remove(job)
-            job.finish_reason, job.parked = "cancelled", None
-        for job in [job for job in self._running if job.cancelled]:
-            self._end(job, "cancelled")
+            job.finish_reason = "cancelled"
+        for seat in [seat for seat in self._suspended if seat.job.cancelled]:
+            self._suspended.remove(seat)
+            seat.job.finish_reason = "cancelled"
+        for seat in [seat for seat in self._running if seat.job.cancelled]:
+            self._end(seat, "cancelled")
 
-    def _fit(self, jobs: Sequence[Job]) -> bool:
-        return sum(len(job.tokens) for job in jobs) <= self._context
+    def _room(self) -> int:
+        return self._context - sum(len(seat.job.tokens) for seat in self._running)
 
-    def _park(self) -> None:
-        while not self._fit(self._running):
-            job = self._running[-1]
-            job.parked = self._pipeline.save(job.sequence) if job.processed else None
-            self._pipeline.release(job.sequence)
-            self._waiting.appendleft(self._running.pop())
+    def _make_room(self) -> None:
+        with self._failing(self._running):
+            self.seating.make_room()
+            while self._room() < 0:
+                self.seating.suspend(youngest := self._running[-1])
+                self._running.pop()
+                if youngest.parked:
+                    self._suspended.appendleft(youngest)
+                else:
+                    self._waiting.appendleft(youngest.job)
+
+    def _fits(self, job: Job) -> bool:
+        return len(self._running) < len(self.seating.slots) and len(job.tokens) <= self._room()
 
     def _admit(self) -> None:
-        while self._waiting and len(self._running) < self._parallel:
-            if not self._fit([*self._running, self._waiting[0]]):
+        while self._suspended:
+            if not self._fits(self._suspended[0].job):
                 return
-            job = self._waiting.popleft()
-            job.sequence = self.new_sequence()
-            self._running.append(job)
-            if job.parked:
-                with self._failing([job]):
-                    self._pipeline.load(job.sequence, job.parked)
-                job.parked = None
+            self._running.append(seat := self._suspended.popleft())
+            with self._failing([seat]):
+                self.seating.resume(seat)
+        for job in list(self._waiting):
+            if not self._fits(job):
+                return
+            readers = (seat.job for seat in self._running if seat.ends)
+            if not any(self.seating.gains_by_waiting(job, reader) for reader in readers):
+                self._waiting.remove(job)
+                self._begin(job)
+
+    def _begin(self, job: Job) -> None:
+        started = time.perf_counter()
+        try:
+            self._running.append(self.seating.seat(job))
+        except BaseException as error:
+            job.error, job.finish_reason = _as_exception(error), "error"
+            if job.slot is not None:
+                self.seating.slots.clear(self.seating.slots[job.slot])
+            raise
+        job.prefill_seconds += time.perf_counter() - started
+
+    def _window(self) -> list[Seat]:
+        """Every reply's next token, then the prompts' short ends."""
+        window = [seat for seat in self._running if not seat.ends]
+        room = WINDOW_ROWS - len(window)
+        for seat in self._running:
+            if seat.ends and (rows := seat.ends[0] - seat.job.processed) <= room:
+                window.append(seat)
+                room -= rows
+        return window
+
+    def _next_reader(self, window: Sequence[Seat]) -> Seat | None:
+        readers = [seat for seat in self._running if seat.ends and seat not in window]
+        if not readers and not self._turns:
+            return None
+        newcomers = [seat for seat in readers if seat not in self._turns]
+        self._turns = deque(newcomers + [seat for seat in self._turns if seat in readers])
+        self._turns.rotate(-1)
+        return self._turns[-1] if readers else None
 
     @contextmanager
-    def _failing(self, jobs: Sequence[Job]) -> Iterator[None]:
+    def _failing(self, seats: Sequence[Seat]) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
-            # The other jobs' threads were not interrupted themselves.
-            interrupted = DeviceError("A step was interrupted half way. Load the model again.")
-            for job in jobs:
-                job.error = error if isinstance(error, Exception) else interrupted
-                self._end(job, "error")
+            for seat in [seat for seat in seats if seat in self._running]:
+                self._fail(seat, _as_exception(error))
             raise
 
-    def _span(self, job: Job) -> Span:
-        # Chunks end on fixed positions, so that a prompt's result never depends on the traffic.
-        chunk = self._pipeline.chunk
-        end = min(len(job.tokens), (job.processed // chunk + 1) * chunk)
-        draws = (job.sampling.draw(job.seed, job.tokens),) if end == len(job.tokens) else ()
-        return Span.of(job.sequence, job.tokens, job.processed, end, draws)
+    def _span(self, seat: Seat) -> Span:
+        job = seat.job
+        end = seat.ends[0] if seat.ends else len(job.tokens)
+        draws: tuple[Draw, ...] = () if job.marks is None else (_CHECK,)
+        if end == len(job.tokens):
+            draw = job.sampling.draw(job.seed, job.tokens)
+            draws = (replace(draw, mask=job.mask(self._vocabulary)) if job.guide else draw,)
+        return Span.of(seat.slot.sequence, job.tokens, job.processed, end, draws)
 
-    def _run(self, jobs: Sequence[Job]) -> None:
-        started, counts, reading = time.perf_counter(), self._pipeline.counts(), jobs[0].reading
-        spans = tuple(map(self._span, jobs))
-        with self._failing(jobs):
-            sampled = iter(self._pipeline.step(Batch(spans)).tokens)
-        for job, span in zip(jobs, spans, strict=True):
-            job.processed = span.end
-            if span.draws:
-                self._accept(job, next(sampled))
-        if not any(job.reading for job in self._running):
-            self._pipeline.settle()
-        seconds, counts = time.perf_counter() - started, self._pipeline.counts() - counts
-        for job in jobs:
-            job.experts += counts
-            job.prefill_seconds += seconds * reading
-            job.decode_seconds += seconds * (not reading)
-
-    def _accept(self, job: Job, token: int) -> None:
-        if token < 0:
-            job.error = not_a_number(job.processed - 1)
-            self._end(job, "error")
+    def _run(self, seats: Sequence[Seat]) -> None:
+        pipeline, started = self._pipeline, time.perf_counter()
+        counts, times = pipeline.counts(), pipeline.times()
+        spans = {}
+        for seat in seats:
+            try:
+                spans[seat] = self._span(seat)
+            except EskerError as error:
+                self._fail(seat, error)
+        if not spans:
             return
-        made = len(job.tokens) - job.prompt_length
-        job.tokens.append(job.script[made] if made < len(job.script) else token)
-        if job.tokens[-1] in job.end_tokens:
-            self._end(job, "stop")
-        elif made + 1 >= job.max_tokens:
-            self._end(job, "length")
+        reading = [seat.job.reading for seat in spans]
+        with self._failing(seats):
+            self._step(spans)
+            if all(s.job.prompt_length - s.job.processed <= WINDOW_ROWS for s in self._running):
+                pipeline.settle()
+        seconds = time.perf_counter() - started
+        counts, times = pipeline.counts() - counts, (pipeline.times() - times).within(seconds)
+        for seat, was_reading in zip(spans, reading, strict=True):
+            seat.job.charge(seconds, counts, times, was_reading)
 
-    def _end(self, job: Job, reason: FinishReason) -> None:
-        job.finish_reason = reason
-        self._running.remove(job)
-        self._pipeline.release(job.sequence)
+    def _step(self, spans: dict[Seat, Span]) -> None:
+        wants_logits = any(seat.job.top_logprobs is not None for seat in spans)
+        result = self._pipeline.step(Batch(tuple(spans.values()), wants_logits))
+        row = 0
+        for seat, span in spans.items():
+            job = seat.job
+            job.processed = seat.slot.length = span.end
+            del seat.ends[:1]
+            if span.draws and result.tokens[row] < 0:
+                self._fail(seat, not_a_number(span.end - 1))
+            elif not seat.ends:
+                logits = None if result.logits is None else result.logits[row]
+                self._accept(seat, result.tokens[row], logits)
+            elif job.marks is not None:
+                self.seating.slots.keep_checkpoint(seat.slot)
+                self.seating.trim_archive()
+            row += len(span.draws)
+
+    def _accept(self, seat: Seat, token: int, logits: NDArray[np.float32] | None) -> None:
+        try:
+            reason = seat.job.append(token, logits)
+        except EskerError as error:
+            self._fail(seat, error)
+        else:
+            if reason:
+                self._end(seat, reason)
+
+    def _fail(self, seat: Seat, error: Exception) -> None:
+        seat.job.error = error
+        self._end(seat, "error")
+
+    def _end(self, seat: Seat, reason: FinishReason) -> None:
+        seat.job.finish_reason = reason
+        self._running.remove(seat)
+        self.seating.leave(seat)
+
+
+def _as_exception(error: BaseException) -> Exception:
+    """The other jobs' threads were not interrupted themselves."""
+    interrupted = DeviceError("A step was interrupted half way. Load the model again.")
+    return error if isinstance(error, Exception) else interrupted

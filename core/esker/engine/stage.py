@@ -12,7 +12,7 @@ from ..experts import ExpertCounts
 from ..host.timeline import Timeline
 from ..host.times import Times
 from ..placement.plan import Handoff, StagePlan
-from ..state.layout import SavedSequence
+from ..state.layout import Parts, SavedSequence
 from ..state.sequences import Sequences
 from ..tensor import EXPERTS, WINDOW_ROWS, Program
 from . import inputs
@@ -149,6 +149,14 @@ class Stage:
     def fork(self, source: int, target: int) -> None:
         self._check_ready()
         self.sequences.fork(source, target)
+
+    def checkpoint(self, sequence: int) -> Parts:
+        self._check_ready()
+        return self.sequences.checkpoint(sequence)
+
+    def rewind(self, sequence: int, length: int, checkpoint: Parts) -> None:
+        self._check_ready()
+        self.sequences.rewind(sequence, length, checkpoint)
 
     def save(self, sequence: int) -> SavedSequence:
         self._check_ready()

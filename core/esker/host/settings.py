@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import (
     BaseSettings,
     InitSettingsSource,
@@ -67,7 +67,28 @@ def _expanded(path: Path) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
 
 
+def _key(key: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"[!-~]+", key.get_secret_value()):
+        raise ValueError("give at least one character, all of them ASCII and none a space")
+    return key
+
+
+def _origin(origin: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z\d+.-]*://[\w.:\[\]-]+/?", origin.lower(), re.ASCII):
+        raise ValueError(f"{origin!r} is no origin; write it like http://localhost:3000")
+    return origin.lower().rstrip("/")
+
+
+def _host_name(name: str) -> str:
+    if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+        raise ValueError(f"{name!r} is no host name; write it like llm.example.org, with no port")
+    return name
+
+
+Origin = Annotated[str, AfterValidator(_origin)]
+HostName = Annotated[str, AfterValidator(_host_name)]
 Size = Annotated[int, BeforeValidator(_size), Field(gt=0)]
+SizeOrZero = Annotated[int, BeforeValidator(_size), Field(ge=0)]
 Count = Annotated[int, Field(gt=0)]
 
 
@@ -89,13 +110,23 @@ class Settings(BaseSettings):
     indexer_budget: Annotated[int, Field(gt=0, le=1 << 15)] | None = None
     table_in_ram: bool = False
     chunk: Count | None = None
-    parallel: Annotated[int, Field(gt=0, le=32)] = 1
+    parallel: Annotated[int, Field(gt=0, le=32)] | None = None
+    park_ram: SizeOrZero | None = None
+    park_disk: SizeOrZero = 16 << 30
     handoff: Literal["auto", "doorbells", "segments"] = "auto"
     reproducible: bool = False
     first_use_check: bool = True
     on_cpu: Annotated[list[str], NoDecode, BeforeValidator(_list)] = []
     kv_place: Literal["device", "host"] = "device"
     trace: Annotated[Path, AfterValidator(_expanded)] | None = None
+
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8080
+    api_key: Annotated[SecretStr, AfterValidator(_key)] | None = None
+    allow_host: Annotated[list[HostName], NoDecode, BeforeValidator(_list)] = []
+    allow_origin: Annotated[list[Origin], NoDecode, BeforeValidator(_list)] = []
+    queue: Count = 64
+    stall_timeout: Annotated[float, Field(ge=1, le=86400)] = 30.0
 
     @classmethod
     def settings_customise_sources(

@@ -63,6 +63,7 @@ class Sizer:
     ) -> None:
         self._layers, self._program, self._fallback, self._state = layers, program, fallback, state
         self._machine, self._wishes, self._device = machine, wishes, machine.device
+        self._sequences = wishes.parallel or 1
         self._scratch = cache(self._measure_scratch)
         self.experts = all_experts(program.banks)
         self.expert_bytes = program.expert_bytes
@@ -104,7 +105,7 @@ class Sizer:
         self, budget: int, handoff: Handoff, chunk: int, prompts: Sequence[PromptPlan], context: int
     ) -> Footprint:
         program, state, device = self._program, self._state, self._device
-        sequences, streams = self._wishes.parallel, handoff is not Handoff.NONE
+        sequences, streams = self._sequences, handoff is not Handoff.NONE
         doorbells = handoff is Handoff.DOORBELLS
         weights = tuple(w for w in program.weights if w not in self._pinned_weights)
         pinned_experts = self.pinnable_expert_bytes if streams else 0
@@ -155,7 +156,7 @@ class Sizer:
         return lay_out(program).nbytes + aligned(self._machine.workspace(computing(program)))
 
     def _host_page_bytes(self, context: int) -> int:
-        pages = most_pages(context, self._wishes.parallel)
+        pages = most_pages(context, self._sequences)
         return pages * (self._state.page.nbytes - self.page_bytes)
 
     def _context_in_ram(self, longest: int, room: int) -> int:
@@ -168,7 +169,7 @@ class Sizer:
 
     def _checked_host_state_bytes(self) -> int:
         recurrent = self._state.recurrent.nbytes if STATES in self._host_tables else 0
-        nbytes = self._host_page_bytes(self.longest) + self._wishes.parallel * recurrent
+        nbytes = self._host_page_bytes(self.longest) + self._sequences * recurrent
         allowed = min(self._machine.free_ram, self._wishes.ram or self._machine.free_ram)
         if nbytes > allowed:
             raise MemoryBudgetError(

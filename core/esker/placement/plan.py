@@ -39,7 +39,7 @@ class Wishes:
     """Bytes, or as a float a share of all experts."""
     context: int | None = None
     chunk: int | None = None
-    parallel: int = 1
+    parallel: int | None = 1
     handoff: Literal["auto", "doorbells", "segments"] = "auto"
     reproducible: bool = False
     on_cpu: Collection[str] = ()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from ..errors import EskerError, MemoryBudgetError, UnavailableError
@@ -21,6 +22,10 @@ from .prompts import halvings
 VRAM_RESERVE = 512 << 20
 """What is left for other programs when the user names no budget."""
 
+_USUAL_SEQUENCES = 4
+_SHARE_FOR_SEQUENCES = 0.04
+"""With no wish, the state of sequences beyond the first may take this much of the budget."""
+
 LEAST_CONTEXT = 256
 _RESIDENT_CHUNKS = 4
 """With no wish, this many chunk sizes are tried to keep every expert on the device."""
@@ -37,9 +42,23 @@ def plan_stage(model: Model, layers: range, machine: Machine, wishes: Wishes) ->
     if wishes.table_in_ram:
         machine, wishes = _after_tables(program, machine, wishes)
     program, fallback = divide(program, machine, wishes)
-    sizer = Sizer(layers, program, fallback, state, machine, wishes, longest)
-    plan = _Planner(program, sizer, machine, wishes).best()
-    return replace(plan, loads_tables=wishes.table_in_ram)
+
+    def planned(wishes: Wishes) -> StagePlan:
+        sizer = Sizer(layers, program, fallback, state, machine, wishes, longest)
+        plan = _Planner(program, sizer, machine, wishes).best()
+        return replace(plan, loads_tables=wishes.table_in_ram)
+
+    plan = planned(wishes)
+    if wishes.parallel is None:
+        each = state.recurrent.nbytes + state.page.nbytes
+        affordable = 1 + int(_SHARE_FOR_SEQUENCES * plan.budget) // max(each, 1)
+        for sequences in range(min(affordable, _USUAL_SEQUENCES), 1, -1):
+            with suppress(MemoryBudgetError):
+                if (
+                    roomier := planned(replace(wishes, parallel=sequences))
+                ).handoff is plan.handoff:
+                    return roomier
+    return plan
 
 
 def _after_tables(program: Program, machine: Machine, wishes: Wishes) -> tuple[Machine, Wishes]:

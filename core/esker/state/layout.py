@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 
 from ..tensor import aligned
 
+Parts = dict[str, NDArray[np.uint8]]
+"""State by layer: [pages, bytes] of the KV pages, and [bytes] of what is recurrent."""
+
 
 @dataclass
 class Record:
@@ -33,4 +36,4 @@ class SavedSequence:
     """Parts are named by layer, so a sequence saved under one placement loads under another."""
 
     length: int
-    parts: dict[str, NDArray[np.uint8]]
+    parts: Parts

@@ -4,12 +4,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..device.session import Session
 from ..device.slabs import GrowingSlabs, Lease, SlabAllocator
 from ..errors import EskerError, MemoryBudgetError
 from ..tensor import MAX_SEQUENCES, PAGE_TOKENS, PAGES, STATES
-from .layout import SavedSequence, StateLayout
+from .layout import Parts, Record, SavedSequence, StateLayout
 
 PAGE_ENTRY_BYTES = MAX_SEQUENCES * 8
 """One row of the table of addresses."""
@@ -48,6 +49,15 @@ class _Sequence:
 
 def _table_addresses(start: int) -> dict[str, int]:
     return {STATES.name: start, PAGES.name: start + PAGE_ENTRY_BYTES}
+
+
+def _joined(record: Record, parts: Parts, *rows: int) -> NDArray[np.uint8]:
+    array = np.zeros((*rows, record.nbytes), np.uint8)
+    for name, part in record.parts.items():
+        if name not in parts or parts[name].shape != array[..., part].shape:
+            raise EskerError(f"The saved sequence lacks this model's {name}.")
+        array[..., part] = parts[name]
+    return array
 
 
 class Sequences:
@@ -128,36 +138,40 @@ class Sequences:
         if nbytes := self._layout.recurrent.nbytes:
             self._homes.states_side.device.copy(self._state(copy), self._state(original), nbytes)
 
+    def checkpoint(self, sequence: int) -> Parts:
+        """Its recurrent state."""
+        record = self._layout.recurrent
+        state = np.empty(record.nbytes, np.uint8)
+        self._session.finish()
+        if state.size:
+            self._homes.states_side.device.download(state, self._state(self._open[sequence]))
+        self._session.finish()
+        return {name: state[part] for name, part in record.parts.items()}
+
+    def rewind(self, sequence: int, length: int, checkpoint: Parts) -> None:
+        """To the position at which the checkpoint was taken."""
+        state = _joined(self._layout.recurrent, checkpoint)
+        self.truncate(sequence, length)
+        if state.size:
+            self._homes.states_side.device.upload(self._state(self._open[sequence]), state)
+        self._session.finish()
+
     def save(self, sequence: int) -> SavedSequence:
-        entry, layout = self._open[sequence], self._layout
-        pages = np.empty((len(entry.pages), layout.page.nbytes), np.uint8)
-        state = np.empty(layout.recurrent.nbytes, np.uint8)
+        entry, record = self._open[sequence], self._layout.page
+        pages = np.empty((len(entry.pages), record.nbytes), np.uint8)
         self._session.finish()
         for row, page in zip(pages, entry.pages, strict=True):
             self._homes.pages_side.device.download(row, page.address)
-        if state.size:
-            self._homes.states_side.device.download(state, self._state(entry))
-        self._session.finish()
-        parts = {name: pages[:, part] for name, part in layout.page.parts.items()}
-        parts |= {name: state[part] for name, part in layout.recurrent.parts.items()}
-        return SavedSequence(entry.length, parts)
+        parts = {name: pages[:, part] for name, part in record.parts.items()}
+        return SavedSequence(entry.length, parts | self.checkpoint(sequence))
 
     def load(self, sequence: int, saved: SavedSequence) -> None:
-        layout = self._layout
-        pages = np.zeros((pages_for(saved.length), layout.page.nbytes), np.uint8)
-        state = np.zeros(layout.recurrent.nbytes, np.uint8)
-        for record, array in ((layout.page, pages), (layout.recurrent, state)):
-            for name, part in record.parts.items():
-                if name not in saved.parts or saved.parts[name].shape != array[..., part].shape:
-                    raise EskerError(f"The saved sequence lacks this model's {name}.")
-                array[..., part] = saved.parts[name]
+        pages = _joined(self._layout.page, saved.parts, pages_for(saved.length))
+        _joined(self._layout.recurrent, saved.parts)  # a mistake should change nothing
         self.extend(sequence, 0, saved.length)
-        entry = self._open[sequence]
-        for row, page in zip(pages, entry.pages, strict=False):
+        for row, page in zip(pages, self._open[sequence].pages, strict=False):
             self._homes.pages_side.device.upload(page.address, row)
-        if state.size:
-            self._homes.states_side.device.upload(self._state(entry), state)
-        self._session.finish()
+        self.rewind(sequence, saved.length, saved.parts)
 
     def upload_tables(self) -> None:
         if self._changed_rows:

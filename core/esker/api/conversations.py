@@ -1,0 +1,93 @@
+"""Where a runtime keeps conversations, and the slots as users see them."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..engine.job import Job
+from ..engine.pipeline import Pipeline
+from ..engine.seating import Limits, Seating
+from ..engine.slots import Slots
+from ..errors import EskerError
+from ..formats import ModelFile
+from ..formats.model_file import quoted
+from ..host import available_memory, storage_root
+from ..host.settings import Settings
+from ..nn.options import ModelOptions
+from ..placement.plan import Handoff, StagePlan
+from ..state.archive import Archive
+from ..state.shelf import Shelf
+from ..tensor import PAGE_TOKENS, PAGES
+
+_MOST_PARKED_IN_RAM = 8 << 30
+_CHECKPOINTS = range(3, 9)
+"""For each slot. Within this, they take half of the RAM for parking."""
+_IDLE_SHARE_OF_CACHE = 1 / 8
+_SAMPLE_BYTES = 1024
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
+
+
+@dataclass(frozen=True)
+class SlotView:
+    index: int
+    tokens: int
+    """That it has state for."""
+    job: Job | None
+
+
+@dataclass(frozen=True)
+class SlotFile:
+    name: str
+    tokens: int
+    nbytes: int
+
+
+def model_identity(file: ModelFile, settings: Settings) -> str:
+    """Of all that a conversation's state depends on. Samples of each tensor stand for the whole."""
+    options = {name: getattr(settings, name) for name in vars(ModelOptions())}
+    digest = hashlib.sha256(repr(sorted(options.items())).encode())
+    for key in sorted(key for key in file.metadata if key.startswith(f"{file.architecture}.")):
+        digest.update(repr((key, np.asarray(file.metadata[key]).tolist())).encode())
+    for name, weight in sorted(file.weights.items()):
+        digest.update(repr((name, weight.type.name, [*map(int, weight.shape)])).encode())
+        flat = weight.data.reshape(-1)
+        for start in (0, len(flat) // 2):
+            digest.update(flat[start : start + _SAMPLE_BYTES].tobytes())
+    return digest.hexdigest()
+
+
+def open_archive(file: ModelFile, settings: Settings, is_host: bool, identity: str) -> Archive:
+    """After loading, when the RAM that is left is known."""
+    budget = settings.park_ram
+    if budget is None:
+        spare = available_memory() - is_host * sum(w.nbytes for w in file.weights.values())
+        budget = min(_MOST_PARKED_IN_RAM, max(0, spare) // 4)
+    folder = storage_root() / "conversations"
+    return Archive(
+        budget, Shelf(folder, identity, settings.park_disk) if settings.park_disk else None
+    )
+
+
+def seating_for(plan: StagePlan, pipeline: Pipeline, archive: Archive) -> Seating:
+    checkpoints = 0
+    if nbytes := plan.state.recurrent.nbytes:
+        affordable = archive.budget // (2 * plan.sequences * nbytes)
+        checkpoints = min(max(affordable, _CHECKPOINTS[0]), _CHECKPOINTS[-1])
+    idle_tokens = plan.context
+    takes_from_cache = plan.handoff is not Handoff.NONE and PAGES not in plan.host_tables
+    if takes_from_cache and archive.keeps_anything:
+        idle_tokens = int(_IDLE_SHARE_OF_CACHE * plan.slots.nbytes / plan.slab_bytes) * PAGE_TOKENS
+    limits = Limits(plan.context, pipeline.chunk, idle_tokens, plan.reproducible)
+    return Seating(Slots(pipeline, plan.sequences, checkpoints), archive, limits)
+
+
+def saved_path(name: str) -> Path:
+    if not _NAME.fullmatch(name):
+        raise EskerError(
+            f"{quoted(name)} cannot name a saved conversation."
+            " Use up to 128 letters, digits, '_', '-' and '.', with neither of the last two first."
+        )
+    return storage_root() / "saved" / name
