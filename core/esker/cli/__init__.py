@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from ..errors import EskerError
-from . import cache_sim, conformance, devices, files, measure, new_backend, run
+from . import cache_sim, conformance, devices, files, measure, new_backend, run, serve
 from .options import with_shared_options
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 for _command in (
     run.run,
+    serve.serve,
     files.pull,
     files.convert,
     files.inspect,

@@ -56,11 +56,23 @@ _SAMPLING: _Group = {
     "penalty_window": (int, "How many tokens are recent. Default 64.", None),
     "seed": (int, "The same seed gives the same draws.", None),
 }
-_GROUPS = {"options": _ENGINE, "sampling": _SAMPLING}
+_SERVING: _Group = {
+    "host": (str, "Default 127.0.0.1. Any address but loopback needs a key.", "ADDRESS"),
+    "port": (int, "Default 8080; 0 takes a free one.", None),
+    "api_key": (str, "What clients must send. ESKER_API_KEY keeps it out of ps.", "KEY"),
+    "allow_host": (list[str], "A further name by which clients reach this server.", "NAME"),
+    "allow_origin": (list[str], "A site whose pages may use this server.", "URL"),
+    "parallel": (int, "Replies that run at once. By default, what memory affords.", None),
+    "queue": (int, "Requests that one client may have waiting. Default 64.", None),
+    "park_ram": (str, "RAM for conversations that have lost their slot.", "SIZE"),
+    "park_disk": (str, "Disk space for them, where they outlast a restart.", "SIZE"),
+    "stall_timeout": (float, "Restart an engine that does nothing for this long.", "SECONDS"),
+}
+_GROUPS = {"serving": _SERVING, "options": _ENGINE, "sampling": _SAMPLING}
 
 
 def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    """A parameter called `options` or `sampling` becomes those flags, and gets the ones given."""
+    """A parameter named after a group becomes its flags, and gets the ones given."""
     own = inspect.signature(command).parameters
     groups = {name: group for name, group in _GROUPS.items() if name in own}
     flags = [

@@ -17,6 +17,10 @@ class WorkerError(EskerError):
     """503: the engine is not there, or failed during the request."""
 
 
+class DiskError(EskerError):
+    """507: a conversation could not be written."""
+
+
 @dataclass
 class Progress:
     """A generation keeps it up to date."""
@@ -31,7 +35,7 @@ class Generation(Protocol):
     progress: Progress
 
     def events(self, quiet_seconds: float) -> AsyncIterator[Event | None]:
-        """Up to `Ended`, with None whenever nothing has come for that long. May raise EskerError."""
+        """Up to `Ended`, with None after each silence of that length. May raise EskerError."""
 
     def cancel(self) -> None:
         """Frees its place. It does no harm after the end, or twice."""

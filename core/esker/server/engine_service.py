@@ -1,0 +1,143 @@
+"""The Service: prompts are prepared here, wait for a slot, and run in the worker."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from ..api.prompting import Prompter
+from ..chat.request import Request
+from ..errors import ModelFileError
+from ..formats import ModelFile, Tokenizer
+from ..formats.part_names import whole_name
+from ..formats.tokenizer import well_formed
+from .generation import QueuedGeneration
+from .metrics import Metrics
+from .request_log import current_visit
+from .service import QueueFullError, WorkerError
+from .supervisor import LOADING, STOPPING, Supervisor
+from .waiting import FairQueue
+from .wire import Answer, Cancel, Load, Notice, Outcome, Ready, Report, SlotCall, Submit
+
+Result = TypeVar("Result")
+_TEXT_THREADS, _TEXTS_WAITING = 4, 256
+
+
+class EngineService:
+    def __init__(self, file: ModelFile, load: Load) -> None:
+        self.file = file
+        self.on_ready: Callable[[Ready], None] = lambda engine: None
+        self.model_name = well_formed(whole_name(file.path.name).removesuffix(".gguf"))
+        self.tokenizer: Tokenizer | None = None
+        with suppress(ModelFileError):  # token ids need none
+            self.tokenizer = Tokenizer.from_file(file)
+        self._prompter = Prompter(file, self.tokenizer)
+        self.supervisor = Supervisor(load, self._heard, self._fail_all)
+        self._waiting: FairQueue[QueuedGeneration] = FairQueue(load.settings.queue)
+        self._running: dict[int, QueuedGeneration] = {}
+        self._calls: dict[int, asyncio.Future[Answer]] = {}
+        self._numbers, self._loads = itertools.count(), itertools.count()
+        self._threads = ThreadPoolExecutor(_TEXT_THREADS)
+        self._room_in_threads = asyncio.Semaphore(_TEXTS_WAITING)
+        self.metrics = Metrics(self.supervisor, self._running, self._waiting)
+
+    @property
+    def engine(self) -> Ready:
+        """The last that loaded."""
+        if self.supervisor.engine is None:
+            raise WorkerError(LOADING)
+        return self.supervisor.engine
+
+    @property
+    def context(self) -> int:
+        return self.engine.context
+
+    @property
+    def idle(self) -> bool:
+        return not self._running and not self._waiting and not self._calls
+
+    async def in_thread(self, work: Callable[[], Result]) -> Result:
+        """For work on a client's text, which would hold up every stream."""
+        if self._room_in_threads.locked():
+            raise QueueFullError("Too many prompts are waiting to be read. Try again shortly.")
+        async with self._room_in_threads:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+    async def count_tokens(self, request: Request) -> int:
+        return len(await self.in_thread(partial(self._prompter.prompt_ids, request)))
+
+    async def generate(self, request: Request) -> QueuedGeneration:
+        visit = current_visit.get()
+        prepare = partial(self._prompter.prepare, request, self._check_room(visit.client).context)
+        order, parser = await self.in_thread(prepare)
+        self._check_room(visit.client)
+        generation = QueuedGeneration(visit.client, order, parser, self._withdraw)
+        generation.outcome.add_done_callback(lambda _: self.metrics.count_reply(generation))
+        self._waiting.add(visit.client, generation)
+        visit.generations.append(generation)
+        self._admit()
+        return generation
+
+    async def call(self, call: SlotCall) -> Any:
+        """The worker answers between rounds, or is ended by its watchdog."""
+        self.supervisor.check_ready()
+        number = next(self._numbers)
+        self._calls[number] = asyncio.get_running_loop().create_future()
+        self.supervisor.send(replace(call, id=number))
+        answer = await asyncio.shield(self._calls[number])
+        if answer.error:
+            raise answer.error
+        return answer.value
+
+    def stop(self) -> None:
+        self._fail_all(STOPPING)
+        self.supervisor.stop()
+
+    def _check_room(self, client: Hashable) -> Ready:
+        engine = self.supervisor.check_ready()
+        self._waiting.check_room(client)
+        return engine
+
+    def _admit(self) -> None:
+        while self._waiting and len(self._running) < self.engine.slots:
+            generation, number = self._waiting.take(), next(self._numbers)
+            generation.leave_queue(number)
+            self._running[number] = generation
+            self.supervisor.send(Submit(number, generation.order))
+
+    def _withdraw(self, generation: QueuedGeneration) -> None:
+        if generation.number is None:
+            self._waiting.remove(generation.client, generation)
+            generation.leave_queue(None)
+            generation.outcome.set_result(Outcome("cancelled"))
+        else:
+            self.supervisor.send(Cancel(generation.number))
+
+    def _heard(self, notice: Notice) -> None:
+        match notice:
+            case Report(updates):
+                for update in updates:
+                    if generation := self._running.get(update.id):
+                        generation.take(update)
+                        if update.outcome:
+                            del self._running[update.id]
+                self._admit()
+            case Answer(number) if number in self._calls:
+                self._calls.pop(number).set_result(notice)
+            case Ready():
+                self.metrics.restarts.inc(next(self._loads) > 0)
+                self.on_ready(notice)
+
+    def _fail_all(self, reason: str) -> None:
+        lost = [*self._running.values(), *(self._waiting.take() for _ in range(len(self._waiting)))]
+        self._running.clear()
+        for generation in lost:
+            generation.outcome.set_result(Outcome("error"))
+            generation.fail(WorkerError(reason))
+        while self._calls:
+            number, answer = self._calls.popitem()
+            answer.set_result(Answer(number, error=WorkerError(reason)))

@@ -1,0 +1,58 @@
+"""The worker's side of /slots, in llama.cpp's words."""
+
+from typing import Any
+
+from ..api.conversations import SlotView
+from ..api.runtime import Runtime
+from ..errors import DeviceError, EskerError
+from .bugs import report_bug
+from .service import DiskError, WorkerError
+from .wire import Answer, SlotCall
+
+
+def answer(call: SlotCall, runtime: Runtime) -> Answer:
+    try:
+        return Answer(call.id, _carry_out(call, runtime))
+    except DeviceError:
+        raise
+    except EskerError as error:
+        return Answer(call.id, error=error)
+    except OSError as error:
+        message = f"The {call.action} failed: {error.strerror}. Check the disk of ESKER_HOME."
+        return Answer(call.id, error=DiskError(message))
+    except Exception as error:
+        return Answer(call.id, error=WorkerError(report_bug(error)))
+
+
+def _carry_out(call: SlotCall, runtime: Runtime) -> Any:
+    match call.action:
+        case "list":
+            return [_describe(view, runtime.plan.context) for view in runtime.slots()]
+        case "save":
+            file = runtime.save_slot(call.slot, call.name)
+            return {"n_saved": file.tokens, "n_written": file.nbytes}
+        case "restore":
+            file = runtime.restore_slot(call.slot, call.name)
+            return {"n_restored": file.tokens, "n_read": file.nbytes}
+        case "erase":
+            return {"n_erased": runtime.erase_slot(call.slot)}
+
+
+def _describe(view: SlotView, context: int) -> dict[str, Any]:
+    described = {
+        "id": view.index,
+        "n_ctx": context,
+        "speculative": False,
+        "is_processing": view.job is not None,
+        "n_prompt_tokens": view.tokens,
+    }
+    if (job := view.job) is None:
+        return described
+    made = len(job.reply)
+    return described | {
+        "n_prompt_tokens_processed": max(0, min(job.processed, job.prompt_length) - job.cached),
+        "n_prompt_tokens_cache": job.cached,
+        "next_token": [
+            {"has_next_token": True, "n_remain": job.max_tokens - made, "n_decoded": made}
+        ],
+    }

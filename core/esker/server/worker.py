@@ -1,0 +1,123 @@
+"""The process that holds the engine. It deals in token ids only."""
+
+import gc
+import logging
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+from collections import deque
+from contextlib import suppress
+
+import psutil
+
+from ..api.loading import start_runtime
+from ..errors import DeviceError, EskerError
+from ..formats import read_gguf
+from .bugs import report_bug
+from .jobs import Jobs
+from .slot_calls import answer
+from .watchdog import CHECKS
+from .wire import (
+    Cancel,
+    Command,
+    Fault,
+    Frames,
+    Load,
+    Notice,
+    Ready,
+    Report,
+    SlotCall,
+    Stop,
+    Submit,
+    frame,
+)
+
+
+class _Link:
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.set_inheritable(False)
+        self._frames = Frames()
+        self._commands: deque[Command] = deque()
+
+    def send(self, notice: Notice) -> None:
+        self._socket.sendall(frame(notice))
+
+    def receive(self, patience: float | None) -> Command | None:
+        while not self._commands and select.select([self._socket], [], [], patience)[0]:
+            if not (data := self._socket.recv(1 << 16)):
+                raise ConnectionResetError
+            self._commands.extend(self._frames.push(data))
+        return self._commands.popleft() if self._commands else None
+
+
+def _work(link: _Link, load: Load) -> None:
+    runtime = start_runtime(read_gguf(load.path), load.settings, serving=True)
+    jobs, plan = Jobs(runtime), runtime.plan
+    gc.freeze()  # so that no step pays for a walk over the model's objects
+    link.send(Ready(plan.device, runtime.device.info.name, plan.context, plan.sequences))
+    heartbeat = load.settings.stall_timeout / CHECKS
+    while True:
+        match link.receive(0 if jobs.busy else heartbeat):
+            case Submit(number, order):
+                if refusal := jobs.submit(number, order):
+                    link.send(Report([refusal]))
+            case Cancel(number):
+                jobs.cancel(number)
+            case SlotCall() as call:
+                link.send(answer(call, runtime))
+            case Stop():
+                runtime.close()
+                return
+            case None if jobs.busy:
+                if updates := jobs.advance():
+                    link.send(Report(updates))
+            case None:
+                link.send(Report([]))
+
+
+def _fault(error: Exception) -> Fault:
+    if isinstance(error, EskerError):
+        return Fault(str(error), isinstance(error, DeviceError))
+    if isinstance(error, MemoryError):
+        return Fault("The memory ran out. Close other programs, or lower --context or --park-ram.")
+    if isinstance(error, OSError):
+        return Fault(f"{error}. Check the path, and that its disk has room.")
+    return Fault(report_bug(error))
+
+
+def _end_with_the_front() -> None:
+    """The front never writes to our input, so this read ends only when the front does."""
+    os.read(0, 1)
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            child.kill()
+    os._exit(1)
+
+
+def main() -> int:
+    threading.Thread(target=_end_with_the_front, daemon=True).start()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        # A service manager signals every process at once, and the front must drain first.
+        signal.signal(number, lambda *_: None)
+    link = _Link(int(sys.argv[1]))
+    try:
+        load = link.receive(None)
+        assert isinstance(load, Load)
+        logging.basicConfig(format="esker: %(message)s")
+        logging.getLogger("esker").setLevel(load.log_level)
+        _work(link, load)
+    except ConnectionError:
+        return 1
+    except Exception as error:
+        # The runtime is not closed: nothing that a failed engine holds may be saved.
+        link.send(_fault(error))
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
