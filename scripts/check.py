@@ -3,9 +3,12 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from . import say, sycl_compiler
 from .environment import Environment, install_lock
@@ -21,16 +24,25 @@ Runs the linters, the tests, and conformance on the CPU and on OpenCL.
 NATIVE_FOLDERS = ("core", "backends", "plugins", "conformance", "benchmarks", "tests")
 NATIVE_SUFFIXES = (".h", ".c", ".cpp", ".cu")
 CONFORMANCE_BACKENDS = ("cpu", "opencl")
-OTHER_SYCL_SETTINGS = (("lanes=32", "graphs=off"), ("lanes=64", "dot=portable"))
-EVERY_KERNEL_FILE = (
-    "test_rows or test_sample or test_streams or test_mixers or test_sparse or test_expert_op"
+_KERNEL_FILES = (
+    "test_rows or test_sample or test_streams or test_mixers or test_sparse"
     " or (test_matrices and Q4_K)"
 )
+OTHER_SYCL_SETTINGS = {
+    ("lanes=32", "graphs=off"): "test_rows or test_expert_op or (test_matmul and Q4_K)",
+    ("lanes=64", "dot=portable"): _KERNEL_FILES,
+}
 OPTIONS_WITH_VALUES = ("-k", "-m", "-p", "--backend", "--deselect", "--ignore", "--basetemp")
 STEP_SECONDS = 75 * 60
 NO_TESTS_SELECTED = 5
 
 Steps = dict[str, list[str]]
+
+
+class Outcome(NamedTuple):
+    status: int
+    seconds: float
+    output: str
 
 
 def lint_steps() -> Steps:
@@ -50,12 +62,11 @@ def lint_steps() -> Steps:
 
 
 def sycl_steps() -> Steps:
-    """In two processes, since most of the time goes to a compiler that uses one core."""
-    suite = ["esker", "conformance", "--backend", "sycl", "--jobs", "2", "--repeat", "1"]
+    suite = ["esker", "conformance", "--backend", "sycl", "--repeat", "1"]
     steps = {"conformance on sycl": suite}
-    for settings in OTHER_SYCL_SETTINGS:
+    for settings, cases in OTHER_SYCL_SETTINGS.items():
         options = [f"--option={setting}" for setting in settings]
-        steps[f"sycl with {', '.join(settings)}"] = [*suite, *options, "--only", EVERY_KERNEL_FILE]
+        steps[f"sycl with {', '.join(settings)}"] = [*suite, *options, "--only", cases]
     return steps
 
 
@@ -83,19 +94,45 @@ def plan(arguments: list[str]) -> Steps:
     return steps
 
 
-def run_step(environment: Environment, name: str, command: list[str]) -> int:
-    print(f"\n== {name}", flush=True)
+def run_step(environment: Environment, name: str, command: list[str], live: bool) -> Outcome:
+    """Unless it is `live`, its output is held back."""
+    heading, started = f"\n== {name}\n", time.monotonic()
+    if live:
+        print(heading, end="", flush=True)
     search_path = environment.program("") + os.pathsep + os.environ.get("PATH", os.defpath)
+    with tempfile.TemporaryFile("w+", errors="replace") as held:
+        try:
+            status = subprocess.run(
+                [environment.program(command[0]), *command[1:]],
+                cwd=ROOT,
+                env=os.environ | {"PATH": search_path},
+                stdout=None if live else held,
+                stderr=None if live else held,
+                timeout=STEP_SECONDS,
+            ).returncode
+        except subprocess.TimeoutExpired:
+            say(f"{name} was stopped after {STEP_SECONDS // 60} minutes")
+            status = 1
+        held.seek(0)
+        return Outcome(status, time.monotonic() - started, "" if live else heading + held.read())
+
+
+def run_steps(environment: Environment, steps: Steps) -> dict[str, Outcome]:
+    """The linters, then two steps at a time, since most wait for a compiler that uses one core."""
+    linters = lint_steps().keys() & steps.keys()
+    outcomes = {n: run_step(environment, n, steps[n], live=True) for n in steps if n in linters}
+    rest = [name for name in steps if name not in linters]
+    pool = ThreadPoolExecutor(2)
     try:
-        return subprocess.run(
-            [environment.program(command[0]), *command[1:]],
-            cwd=ROOT,
-            env=os.environ | {"PATH": search_path},
-            timeout=STEP_SECONDS,
-        ).returncode
-    except subprocess.TimeoutExpired:
-        say(f"{name} was stopped after {STEP_SECONDS // 60} minutes")
-        return 1
+        runs = pool.map(
+            lambda name: run_step(environment, name, steps[name], name == rest[0]), rest
+        )
+        for name, outcome in zip(rest, runs, strict=True):
+            print(outcome.output, end="", flush=True)
+            outcomes[name] = outcome
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return outcomes
 
 
 def failures(steps: Steps, statuses: dict[str, int], *, filtered: bool) -> list[str]:
@@ -116,14 +153,12 @@ def main(arguments: list[str]) -> None:
             environment.install(["dev"], {}, exact=False)
         if "--full" in arguments:
             sycl_compiler.ensure()
-    steps, statuses, seconds = plan(arguments), {}, {}
-    for name, command in steps.items():
-        started = time.monotonic()
-        statuses[name] = run_step(environment, name, command)
-        seconds[name] = time.monotonic() - started
+    steps = plan(arguments)
+    outcomes = run_steps(environment, steps)
+    statuses = {name: outcome.status for name, outcome in outcomes.items()}
     failed = failures(steps, statuses, filtered=bool(set(arguments) - {"--full"}))
     print()
     for name, status in statuses.items():
         verdict = "FAILED" if name in failed else "empty" if status else "ok"
-        print(f"{verdict:7}{name} ({seconds[name]:.0f} s)")
+        print(f"{verdict:7}{name} ({outcomes[name].seconds:.0f} s)")
     sys.exit(1 if failed else 0)

@@ -1,4 +1,7 @@
-from scripts.check import failures, plan
+import sys
+from types import SimpleNamespace
+
+from scripts.check import failures, plan, run_steps
 
 
 def pytest_runs(arguments):
@@ -38,3 +41,16 @@ def test_a_run_without_tests_fails_unless_a_filter_left_others():
     assert failures(steps, {"lint": 0, "a": 0, "b": 5}, filtered=True) == []
     assert failures(steps, {"lint": 0, "a": 0, "b": 5}, filtered=False) == ["b"]
     assert failures(steps, {"lint": 1, "a": 5, "b": 5}, filtered=True) == ["lint", "a", "b"]
+
+
+def test_steps_run_side_by_side_and_their_output_does_not_mix(tmp_path, capfd):
+    def meeting(own, other, status):
+        waits = f"while not os.path.exists({str(tmp_path / other)!r}): time.sleep(0.01)"
+        arrives = f"print({own!r}, flush=True); open({str(tmp_path / own)!r}, 'w')"
+        bounded = "import os, signal, time; signal.alarm(60)"
+        return ["python", "-c", f"{bounded}; {arrives}\n{waits}\nprint({own!r}); exit({status})"]
+
+    steps = {"first": meeting("a", "b", 0), "second": meeting("b", "a", 3)}
+    outcomes = run_steps(SimpleNamespace(program=lambda _: sys.executable), steps)
+    assert [outcome.status for outcome in outcomes.values()] == [0, 3]
+    assert capfd.readouterr().out.split() == ["==", "first", "a", "a", "==", "second", "b", "b"]
