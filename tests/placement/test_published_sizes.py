@@ -1,30 +1,13 @@
 """Plans for the published builds, from their headers alone, with the GPU kit's scratch."""
 
-from pathlib import Path
-
-import numpy as np
 import pytest
 
 from esker.device import DeviceInfo
-from esker.formats import ModelFile
-from esker.formats.synthetic import Cuts, find_build
-from esker.hooks.registry import find_architecture
-from esker.nn.model import build_model
 from esker.placement.plan import Handoff, Machine, Wishes
 from esker.placement.planner import plan_stage
-from esker.tensor import Weight
 from esker_simt import ROW_BUCKETS, SimtDevice
 from tests.api.rig import GIB, MIB
-
-
-def header_only(name):
-    build, weights = find_build(name), {}
-    for tensor, kind, shape in build.tensors(Cuts()):
-        row = np.zeros(kind.nbytes(shape[-1]), np.uint8)
-        weights[tensor] = Weight(tensor, kind, shape, np.broadcast_to(row, (*shape[:-1], len(row))))
-    metadata = {key: np.asarray(value).tolist() for key, value in build.metadata(Cuts()).items()}
-    file = ModelFile(Path(name), metadata, weights)
-    return build_model(find_architecture(file), file)
+from tests.placement.published import header_only
 
 
 def machine_with_a_card():

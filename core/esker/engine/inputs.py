@@ -15,16 +15,16 @@ DEAD = -1
 
 def row_inputs(spans: Sequence[Span], slots: Sequence[int], rows: int) -> dict[str, ArrayLike]:
     """Padded to `rows` with dead rows."""
-    tokens, positions, sequences, settled = np.zeros((4, rows), np.int32)
-    row = 0
-    for span, slot in zip(spans, slots, strict=True):
-        end = row + len(span.tokens)
-        tokens[row:end] = span.tokens
-        positions[row:end] = np.arange(span.start, span.end)
-        sequences[row:end] = slot
-        settled[row : end - span.tentative] = 1
-        row = end
-    positions[row:] = DEAD
+    tokens, positions, sequences, settled = columns = list[list[int]]([[], [], [], []])
+    for span, slot in zip(spans, slots, strict=True):  # for few rows, lists beat arrays
+        count = len(span.tokens)
+        tokens += span.tokens
+        positions += range(span.start, span.start + count)
+        sequences += [slot] * count
+        settled += [1] * (count - span.tentative) + [0] * span.tentative
+    if dead := rows - len(tokens):
+        for column, value in zip(columns, (0, DEAD, 0, 0), strict=True):
+            column += [value] * dead
     return {"tokens": tokens, "positions": positions, "sequences": sequences, "settled": settled}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,7 @@ class Batch:
     hidden: NDArray[np.float32] | None = None
     """What the stage before gave."""
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return sum(len(span.tokens) for span in self.spans)
 

@@ -85,7 +85,7 @@ class Sampling:
         """The draw for the token after `history`. Its randomness is that of seed and position."""
         digest = hashlib.blake2b(f"{seed}:{len(history)}".encode(), digest_size=8).digest()
         penalises = self.repeat_penalty != 1 or self.presence_penalty or self.frequency_penalty
-        seen = Counter(history[-self.penalty_window :] if penalises and self.penalty_window else ())
+        seen = Counter(history[-self.penalty_window :]) if penalises and self.penalty_window else {}
         changes = {token: (1.0, max(bias, _BANNED)) for token, bias in self.logit_bias.items()}
         for token, count in seen.items():
             penalty = self.presence_penalty + count * self.frequency_penalty

@@ -2,9 +2,10 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +37,7 @@ class Scheduler:
     def __init__(self, pipeline: Pipeline, seating: Seating, vocabulary: int) -> None:
         self._pipeline, self.seating, self._vocabulary = pipeline, seating, vocabulary
         self._context = seating.limits.context
+        self._short = max(WINDOW_ROWS, pipeline.short_prompt_rows)
         self._waiting: deque[Job] = deque()
         self._suspended: deque[Seat] = deque()
         self._running: list[Seat] = []
@@ -69,7 +71,7 @@ class Scheduler:
         if window:
             self._run(window)
         if reader:
-            self._run([reader])
+            self._run({reader: reader.ends[0]})
 
     def cancel_all(self) -> None:
         for job in (*self._waiting, *(seat.job for seat in (*self._suspended, *self._running))):
@@ -129,17 +131,17 @@ class Scheduler:
             raise
         job.prefill_seconds += time.perf_counter() - started
 
-    def _window(self) -> list[Seat]:
-        """Every reply's next token, then the prompts' short ends."""
-        window = [seat for seat in self._running if not seat.ends]
+    def _window(self) -> dict[Seat, int]:
+        """Where each one's rows end: every reply's next token, then what is short of prompts."""
+        window = {seat: len(seat.job.tokens) for seat in self._running if not seat.ends}
         room = WINDOW_ROWS - len(window)
         for seat in self._running:
-            if seat.ends and (rows := seat.ends[0] - seat.job.processed) <= room:
-                window.append(seat)
-                room -= rows
+            if room and seat.ends and seat.ends[0] - seat.job.processed <= self._short:
+                window[seat] = min(seat.ends[0], seat.job.processed + room)
+                room -= window[seat] - seat.job.processed
         return window
 
-    def _next_reader(self, window: Sequence[Seat]) -> Seat | None:
+    def _next_reader(self, window: Collection[Seat]) -> Seat | None:
         readers = [seat for seat in self._running if seat.ends and seat not in window]
         if not readers and not self._turns:
             return None
@@ -149,7 +151,7 @@ class Scheduler:
         return self._turns[-1] if readers else None
 
     @contextmanager
-    def _failing(self, seats: Sequence[Seat]) -> Iterator[None]:
+    def _failing(self, seats: Collection[Seat]) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
@@ -157,35 +159,38 @@ class Scheduler:
                 self._fail(seat, _as_exception(error))
             raise
 
-    def _span(self, seat: Seat) -> Span:
+    def _span(self, seat: Seat, end: int) -> Span:
         job = seat.job
-        end = seat.ends[0] if seat.ends else len(job.tokens)
         draws: tuple[Draw, ...] = () if job.marks is None else (_CHECK,)
         if end == len(job.tokens):
             draw = job.sampling.draw(job.seed, job.tokens)
             draws = (replace(draw, mask=job.mask(self._vocabulary)) if job.guide else draw,)
         return Span.of(seat.slot.sequence, job.tokens, job.processed, end, draws)
 
-    def _run(self, seats: Sequence[Seat]) -> None:
+    def _run(self, ends: Mapping[Seat, int]) -> None:
         pipeline, started = self._pipeline, time.perf_counter()
         counts, times = pipeline.counts(), pipeline.times()
         spans = {}
-        for seat in seats:
+        for seat, end in ends.items():
             try:
-                spans[seat] = self._span(seat)
+                spans[seat] = self._span(seat, end)
             except EskerError as error:
                 self._fail(seat, error)
         if not spans:
             return
         reading = [seat.job.reading for seat in spans]
-        with self._failing(seats):
+        with self._failing(spans):
             self._step(spans)
-            if all(s.job.prompt_length - s.job.processed <= WINDOW_ROWS for s in self._running):
+            if not any(map(self._has_a_chunk_left, self._running)):
                 pipeline.settle()
         seconds = time.perf_counter() - started
         counts, times = pipeline.counts() - counts, (pipeline.times() - times).within(seconds)
         for seat, was_reading in zip(spans, reading, strict=True):
             seat.job.charge(seconds, counts, times, was_reading)
+
+    def _has_a_chunk_left(self, seat: Seat) -> bool:
+        edges = pairwise([seat.job.processed, *seat.ends])
+        return bool(seat.ends) and any(end - start > self._short for start, end in edges)
 
     def _step(self, spans: dict[Seat, Span]) -> None:
         wants_logits = any(seat.job.top_logprobs is not None for seat in spans)
@@ -194,15 +199,15 @@ class Scheduler:
         for seat, span in spans.items():
             job = seat.job
             job.processed = seat.slot.length = span.end
-            del seat.ends[:1]
+            if reached := seat.ends[:1] == [span.end]:
+                del seat.ends[0]
             if span.draws and result.tokens[row] < 0:
                 self._fail(seat, not_a_number(span.end - 1))
             elif not seat.ends:
                 logits = None if result.logits is None else result.logits[row]
                 self._accept(seat, result.tokens[row], logits)
-            elif job.marks is not None:
-                self.seating.slots.keep_checkpoint(seat.slot)
-                self.seating.trim_archive()
+            elif reached:
+                self.seating.note_chunk_end(seat)
             row += len(span.draws)
 
     def _accept(self, seat: Seat, token: int, logits: NDArray[np.float32] | None) -> None:

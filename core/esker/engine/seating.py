@@ -88,6 +88,15 @@ class Seating:
         is_long = min(job.prompt_length, reader.prompt_length) > ahead.stop
         return is_long and job.tokens[ahead] == reader.tokens[ahead]
 
+    def note_chunk_end(self, seat: Seat) -> None:
+        """Where chunks are tiny, most of their ends are not worth a checkpoint."""
+        slot = seat.slot
+        is_mark = slot.length % self.limits.chunk or slot.length == slot.lasting
+        is_far = slot.length - max(slot.checkpoints, default=0) >= WORTH_A_CUT
+        if seat.job.marks is not None and (is_mark or is_far or slot.length in seat.job.marks):
+            self.slots.keep_checkpoint(slot)
+            self._trim_archive()
+
     def suspend(self, seat: Seat) -> None:
         seat.parked = self.slots.save(seat.slot) if seat.slot.length else None
         self.slots.clear(seat.slot)
@@ -127,12 +136,12 @@ class Seating:
     def park(self, slot: Slot) -> None:
         self._archive_copy(slot)
         self.slots.clear(slot)
-        self.trim_archive()
+        self._trim_archive()
 
     def park_all(self) -> None:
         self._park_idle_beyond(0)
 
-    def trim_archive(self) -> None:
+    def _trim_archive(self) -> None:
         self.archive.trim(self.slots.checkpoint_bytes)
 
     def _prepared(self, job: Job, wanted: Wanted, outlines: dict[Slot | Key, Outline]) -> Slot:
