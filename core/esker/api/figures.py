@@ -1,6 +1,6 @@
 """A job's speeds, hit rate and times, in words."""
 
-from ..engine.scheduler import Job
+from ..engine.job import Job
 from ..experts import ExpertCounts
 from ..host.times import Times
 from ..placement.limits import bytes_per_token, decode_limit

@@ -38,7 +38,7 @@ class Buffers:
         ends = {name: layout.offsets[t] + self._bytes(t) for name, t in narrow.items()}
         self._staged = session.pinned(np.uint8, max(ends.values(), default=0))
         self._narrow = {
-            name: self._staged[layout.offsets[t] : ends[name]].view(t.dtype).reshape(-1, t.width)
+            name: self._staged[layout.offsets[t] : ends[name]].view(t.dtype)
             for name, t in narrow.items()
         }
         self._in_flight: list[NDArray[Any]] = []
@@ -82,13 +82,12 @@ class Buffers:
     def _feed(self, inputs: Mapping[str, ArrayLike]) -> None:
         self._in_flight = []
         for name, values in inputs.items():
-            if tensor := self.program.inputs.get(name):
-                rows = np.ascontiguousarray(values, tensor.dtype).reshape(-1, tensor.width)
-                if name in self._narrow:
-                    self._narrow[name][: len(rows)] = rows
-                else:
-                    self._in_flight.append(rows)
-                    self.session.device.upload(self.bindings[tensor], rows)
+            if name in self._narrow:
+                flat = np.asarray(values).ravel()
+                self._narrow[name][: len(flat)] = flat
+            elif tensor := self.program.inputs.get(name):
+                self._in_flight.append(rows := np.ascontiguousarray(values, tensor.dtype))
+                self.session.device.upload(self.bindings[tensor], rows)
         if self._narrow:
             self.session.device.upload(self.address, self._staged)
 

@@ -17,7 +17,7 @@ from ..experts import ExpertCounts
 from ..experts.cache import ExpertCache
 from ..experts.dispatcher import Dispatcher
 from ..placement.cutting import OnHost, cut_around
-from ..tensor import ExpertBank, Program
+from ..tensor import Program
 from ..tensor.doorbell import DoorbellOp, Receive, Ring, with_doorbells
 from ..tensor.ops import ExpertRows
 from .buffers import Buffers
@@ -92,15 +92,16 @@ class _DispatchedPass:
         stopwatch = self._session.stopwatch
         if self._last_routes is not None:  # the policy works while the device does
             stopwatch.lap("card")
-            self._cache.policy.observe(by_row(self._last_routes, self._cache.store.banks))
+            self._cache.policy.observe(by_row(self._last_routes, self._cache.store.firsts))
             self._cache.rank(self._last_pulled)
             stopwatch.lap("python" if done.done() else "card")
-        self._dispatcher.finish(done)
-        stopwatch.lap("card")
-        self._dispatcher.charge_misses()
+        self._dispatcher.await_layers(done)
         self._last_routes = self._dispatcher.mailbox.routes[:, : self._live].copy()
         before, self.counts = self.counts, self._dispatcher.counts
         self._last_pulled = self.counts.copied - before.copied
+        self._dispatcher.await_card(done)  # last, since the card still had the logits to compute
+        stopwatch.lap("card")
+        self._dispatcher.charge_misses()
 
 
 class DoorbellPass(_DispatchedPass):
@@ -179,7 +180,6 @@ def _receiving_before_host_runs(pieces: Sequence[Program]) -> list[Program]:
     return ordered
 
 
-def by_row(routes: NDArray[np.int32], banks: Sequence[ExpertBank]) -> NDArray[np.int32]:
+def by_row(routes: NDArray[np.int32], firsts: NDArray[np.int32]) -> NDArray[np.int32]:
     """[layer, row, choice] of ids within a layer -> [row, all choices] of experts."""
-    firsts = np.array([bank.first for bank in banks], np.int32)
     return (routes + firsts[:, None, None]).swapaxes(0, 1).reshape(routes.shape[1], -1)

@@ -18,6 +18,7 @@ class Pipeline:
     def __init__(self, stages: Sequence[Stage]) -> None:
         self.stages = stages
         self.chunk = min(stage.chunk() for stage in stages)
+        self.short_prompt_rows = max(stage.short_prompt_rows() for stage in stages)
         self._timeline: Timeline | None = None
 
     def step(self, batch: Batch) -> Result:

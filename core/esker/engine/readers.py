@@ -1,5 +1,6 @@
 """Runs rows through a stage's Programs: a window at once, and a prompt's chunk in parts."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count, pairwise, takewhile
@@ -28,7 +29,8 @@ class _Reader:
         self._route_names = list(takewhile(buffers.gives, map("routes.{}".format, count())))
 
     def bucket(self, rows: int) -> int:
-        return next(size for size in self._session.device.info.row_buckets if size >= rows)
+        buckets = self._session.device.info.row_buckets
+        return buckets[bisect_left(buckets, rows)]
 
     def _routes(self, rows: int) -> list[NDArray[np.int32]]:
         return [self._buffers.read(name, rows) for name in self._route_names]

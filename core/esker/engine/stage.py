@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from ..device import Device
@@ -35,6 +36,7 @@ class Stage:
         self._failure: str | None = None
         self._tentative: tuple[Span, ...] = ()
         self._rows_run = 0
+        self._other_counts = ExpertCounts()  # than the window's, summed only when they change
         host_banks = plan.fallback.program.banks if plan.fallback else []
         self._host_routings = sum(bank.top_k for bank in host_banks)
         try:
@@ -86,9 +88,12 @@ class Stage:
     def chunk(self) -> int:
         return self.plan.chunk
 
+    def short_prompt_rows(self) -> int:
+        """Up to this many rows are read sooner in windows than as a chunk."""
+        return self._experts.short_prompt_rows if self._experts else 0
+
     def counts(self) -> ExpertCounts:
-        by_cpu = ExpertCounts(cpu=self._rows_run * self._host_routings)
-        return sum((reader.body.counts for reader in (self._window, *self._prompts)), by_cpu)
+        return self._window.body.counts + self._other_counts
 
     def times(self) -> Times:
         return self._session.stopwatch.times
@@ -109,8 +114,8 @@ class Stage:
             raise ValueError("a prompt chunk is one span, with no tentative rows")
         if is_prompt and batch.rows > self.plan.chunk:
             raise ValueError(f"a prompt chunk has at most {self.plan.chunk} rows")
-        with self._session.stopwatch.reading_disk():  # first, since it may fail
-            looked_up = inputs.looked_up(self.plan.window, batch.spans)
+        look_up = partial(inputs.looked_up, self.plan.window, batch.spans)
+        looked_up = self._session.stopwatch.reading_disk(look_up)  # first, since it may fail
         slots = [self.sequences.extend(s.sequence, s.start, s.end) for s in batch.spans]
         rows = batch.rows if is_prompt else self._window.bucket(batch.rows)
         values = inputs.row_inputs(batch.spans, slots, rows) | looked_up
@@ -120,6 +125,9 @@ class Stage:
             self.sequences.upload_tables()
             result = (self._roomiest_prompt() if is_prompt else self._window).read(batch, values)
         self._rows_run += batch.rows
+        if is_prompt or self._host_routings:
+            by_cpu = ExpertCounts(cpu=self._rows_run * self._host_routings)
+            self._other_counts = sum((reader.body.counts for reader in self._prompts), by_cpu)
         if any(span.tentative for span in batch.spans):
             self._tentative = batch.spans
         return result
@@ -152,7 +160,8 @@ class Stage:
 
     def checkpoint(self, sequence: int) -> Parts:
         self._check_ready()
-        return self.sequences.checkpoint(sequence)
+        with self._session.stopwatch.timing("checkpoint", "copies"):
+            return self.sequences.checkpoint(sequence)
 
     def rewind(self, sequence: int, length: int, checkpoint: Parts) -> None:
         self._check_ready()

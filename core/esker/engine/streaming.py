@@ -92,7 +92,7 @@ class StreamedPass:
     def finish(self, done: Event) -> None:
         self._session.wait(done)
         self._session.stopwatch.lap("card")
-        routes = by_row(self._routes[:, : self._live], self._banks)
+        routes = by_row(self._routes[:, : self._live], self._cache.store.firsts)
         hits = int(self._cache.resident[routes].sum())
         self.counts += ExpertCounts(hit=hits, copied=routes.size - hits)
         self._cache.policy.observe(routes)

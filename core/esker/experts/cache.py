@@ -4,6 +4,7 @@ During a step the dispatcher changes `owners` and `table` too.
 """
 
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +33,13 @@ class _Copies:
 class _Pool:
     experts: Ids
     slots: Ids
+
+
+def _by_worth(slots: Ids, worth: NDArray[np.float32]) -> Ids:
+    """Floats from 0 up sort as their bits do, and a sort is much faster than an argsort."""
+    keys = worth.view(np.int32).take(slots).astype(np.int64) << 32 | slots
+    keys.sort()
+    return keys & 0xFFFFFFFF
 
 
 class ExpertCache:
@@ -63,6 +71,8 @@ class ExpertCache:
 
         self._available = np.ones(len(self.owners), bool)  # neither leased away nor being filled
         self._ranked = [pool.slots for pool in self._pools]
+        self._next_victims: tuple[NDArray[np.int32], list[int]] | None = None
+        """With their ends. Listed while a step runs, and again if slots then change hands."""
         self._ordered: list[_Copies] = []
         self._in_flight: tuple[_Copies, Event] | None = None
         self._stale_table = True
@@ -81,8 +91,10 @@ class ExpertCache:
         """
         scores = self.policy.scores
         owners = self.owners.copy()
-        worth = np.where(owners == EMPTY, -1, scores.take(owners))
-        self._ranked = [pool.slots[np.argsort(worth[pool.slots])] for pool in self._pools]
+        worth = scores.take(owners).astype(np.float32, copy=False)
+        worth[owners == EMPTY] = -1
+        self._ranked = [_by_worth(pool.slots, worth) for pool in self._pools]
+        self._next_victims = self._list_victims()
         self._ordered = []
         budget = -((pulled - self.copies_per_step) // len(self._pools))
         if budget <= 0:
@@ -118,11 +130,8 @@ class ExpertCache:
             useful = (self.table[experts, 0] == 0) & self._available[slots]
             self._start(_Copies(experts[useful], slots[useful]))
         self._ordered = []
-        end = 0
-        for pool, ranked in enumerate(self._ranked):
-            victims = ranked[self._available[ranked]]
-            self.victims[end : end + len(victims)] = victims
-            self.victim_ends[pool] = end = end + len(victims)
+        victims, self.victim_ends[:] = self._next_victims or self._list_victims()
+        self.victims[: len(victims)] = victims
         if self._stale_table:
             self._session.device.upload(self.table_address, self.table)
             self._stale_table = False
@@ -132,6 +141,10 @@ class ExpertCache:
         self._land(wait=True)
         self._stale_table = True
         return self.table.copy()
+
+    def _list_victims(self) -> tuple[NDArray[np.int32], list[int]]:
+        pools = [ranked[self._available[ranked]] for ranked in self._ranked]
+        return np.concatenate(pools, dtype=np.int32), [*accumulate(map(len, pools))]
 
     def _pair(self, experts: Ids, slots: Ids, most: int) -> tuple[Ids, Ids]:
         """The best of the experts, and as many of the first available slots."""
@@ -146,7 +159,7 @@ class ExpertCache:
         if not len(copies.slots):
             return
         self._evict(copies.slots)
-        self._available[copies.slots] = False
+        self._available[copies.slots], self._next_victims = False, None
         addresses = self.slot_addresses[copies.slots].tolist()
         for expert, address in zip(copies.experts.tolist(), addresses, strict=True):
             self.store.upload(expert, address, Queue.COPY)
@@ -161,7 +174,7 @@ class ExpertCache:
         elif not event.done():
             return
         self._in_flight = None
-        self._available[copies.slots] = True
+        self._available[copies.slots], self._next_victims = True, None
         absent = self.table[copies.experts, 0] == 0  # the dispatcher may have pulled one meanwhile
         experts, slots = copies.experts[absent], copies.slots[absent]
         self.owners[slots] = experts
@@ -178,4 +191,5 @@ class ExpertCache:
         self._land(wait=True)
         starts = self._layout.starts
         self._available = self._slabs.are_free(starts, starts + self._layout.sizes)
+        self._next_victims = None
         self._evict(np.flatnonzero(~self._available & (self.owners != EMPTY)))

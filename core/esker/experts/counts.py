@@ -1,7 +1,6 @@
 """Where routings were served."""
 
 from dataclasses import dataclass
-from operator import add, sub
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,17 @@ class ExpertCounts:
         return self.hit / self.routings if self.routings else 0.0
 
     def __add__(self, other: "ExpertCounts") -> "ExpertCounts":
-        return ExpertCounts(*map(add, vars(self).values(), vars(other).values()))
+        return ExpertCounts(
+            self.hit + other.hit,
+            self.copied + other.copied,
+            self.cpu + other.cpu,
+            self.disk + other.disk,
+        )
 
     def __sub__(self, other: "ExpertCounts") -> "ExpertCounts":
-        return ExpertCounts(*map(sub, vars(self).values(), vars(other).values()))
+        return ExpertCounts(
+            self.hit - other.hit,
+            self.copied - other.copied,
+            self.cpu - other.cpu,
+            self.disk - other.disk,
+        )

@@ -120,9 +120,15 @@ class Dispatcher:
 
     def finish(self, card_done: Event) -> None:
         """Waits until every layer is served and the event is done."""
+        self.await_layers(card_done)
+        self.await_card(card_done)
+
+    def await_layers(self, card_done: Event) -> None:
         while not self._lib.esker_dispatcher_finish(self._native, 0.1):
             card_done.done()  # raises if the card has failed, which would never ring
         self._check(self._lib.esker_dispatcher_fault(self._native))
+
+    def await_card(self, card_done: Event) -> None:
         self._session.wait(card_done)
         self._check(self._lib.esker_dispatcher_fault(self._native))
 

@@ -26,6 +26,7 @@ class ExpertStore:
     def __init__(self, session: Session, banks: Sequence[ExpertBank]) -> None:
         self._session = session
         self.banks = banks
+        self.firsts = np.array([bank.first for bank in banks], np.int32)
         self.bank_of = np.repeat(np.arange(len(banks)), [bank.count for bank in banks])
         self.offsets = np.array([bank.offsets for bank in banks], np.uint64)[self.bank_of]
         self.record_bytes = np.array([bank.record_bytes for bank in banks])[self.bank_of]

@@ -1,14 +1,14 @@
 """Where the time goes. docs/measuring.md defines the parts."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from operator import add, sub
 from time import perf_counter, thread_time
-from typing import Literal
+from typing import Literal, Self, TypeVar
 
 from .timeline import Timeline, Track
 
+T = TypeVar("T")
 Part = Literal["card", "cpu", "copies", "waiting", "python"]
 
 
@@ -28,7 +28,8 @@ class Times:
 
     def within(self, seconds: float) -> "Times":
         """As the split of a longer stretch, whose rest was spent in the caller's Python."""
-        return replace(self, python=self.python + max(0.0, seconds - self.total))
+        python = self.python + max(0.0, seconds - self.total)
+        return Times(self.card, self.cpu, self.copies, self.waiting, python)
 
     def __add__(self, other: "Times") -> "Times":
         return Times(*map(add, vars(self).values(), vars(other).values()))
@@ -42,26 +43,27 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self.timeline: Timeline | None = None
-        self._seconds = dict(vars(Times()))
-        self._before_block = self._seconds.copy()
-        self._lapped = perf_counter()
+        self.times = Times()
+        """Of the blocks that have ended."""
+        self._seconds = vars(self.times).copy()
+        self._started = self._lapped = perf_counter()
+        self._block: tuple[str, Part, dict[str, int]] = ("", "python", {})
 
-    @property
-    def times(self) -> Times:
-        return Times(*self._seconds.values())
+    def timing(self, name: str, rest: Part = "python", **details: int) -> Self:
+        """For a `with` block of laps, which must not nest. What follows the last is `rest`."""
+        self._block = name, rest, details
+        return self
 
-    @contextmanager
-    def timing(self, name: str, rest: Part = "python", **details: int) -> Iterator[None]:
-        """Laps belong inside such a block. What follows the last one is `rest`."""
-        started = self._lapped = perf_counter()
-        self._before_block = self._seconds.copy()
-        try:
-            yield
-        finally:
-            self.lap(rest)
-            if self.timeline:
-                self.timeline.add(Track.STEPS, name, started, self._lapped, details)
-                self.timeline.flush()
+    def __enter__(self) -> None:
+        self._started = self._lapped = perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        name, rest, details = self._block
+        self.lap(rest)
+        if self.timeline:
+            self.timeline.add(Track.STEPS, name, self._started, self._lapped, details)
+            self.timeline.flush()
+        self.times = Times(*self._seconds.values())
 
     def lap(self, part: Part) -> None:
         now = perf_counter()
@@ -71,16 +73,16 @@ class Stopwatch:
         self._lapped = now
 
     def move(self, seconds: float, source: Part, target: Part) -> None:
-        """For what another thread saw. It takes no more than this block's laps gave `source`."""
-        seconds = min(seconds, self._seconds[source] - self._before_block[source])
+        """Corrects this block's laps, by no more than they gave to `source`."""
+        seconds = max(0.0, min(seconds, self._seconds[source] - getattr(self.times, source)))
         self._seconds[source] -= seconds
         self._seconds[target] += seconds
 
-    @contextmanager
-    def reading_disk(self) -> Iterator[None]:
-        """Python that may stall on a file: it waits whenever its thread does not run."""
+    def reading_disk(self, work: Callable[[], T]) -> T:
+        """For Python that may stall on a file: it waits whenever its thread does not run."""
         started, ran_before = perf_counter(), thread_time()
-        yield
+        result = work()
         ran = thread_time() - ran_before
         self.lap("python")
-        self.move(max(0.0, self._lapped - started - ran), "python", "waiting")
+        self.move(self._lapped - started - ran, "python", "waiting")
+        return result

@@ -69,12 +69,25 @@ class NgramEmbedding:
         by_head = hashes.repeat(len(self.head_sizes) // hashes.shape[1], axis=1)
         return (by_head % self.head_sizes + self.head_offsets).view(np.int64)
 
+    def last_row_ids(self, run: Sequence[int]) -> list[int]:
+        """`row_ids` of one token, which NumPy's overhead would make several times as slow."""
+        own, longer = self._hash_steps
+        hashed, ids, reset = run[-1] * own, [], False
+        for token, (multiplier, heads) in zip(run[-2::-1], longer, strict=False):
+            reset = reset or token in (NO_TOKEN, self.reset_token)
+            hashed = (hashed ^ (self.reset_token if reset else token) * multiplier) % (1 << 64)
+            ids += [hashed % size + offset for size, offset in heads]
+        return ids
+
     def read(self, runs: Sequence[Sequence[int]]) -> NDArray[np.int32]:
-        ids = np.concatenate([self.row_ids(run) for run in runs])
-        found = self._disk.read(ids.ravel()).reshape(len(ids), -1)
-        padded = np.zeros((len(ids), self._padded_bytes), np.uint8)
-        padded[:, : found.shape[1]] = found
-        return padded.view(np.int32)
+        if len(runs) == 1 and len(runs[0]) == LOOKBACK + 1:
+            found = self._disk.read_few(self.last_row_ids(runs[0])).reshape(1, -1)
+        else:
+            ids = np.concatenate([self.row_ids(run) for run in runs])
+            found = self._disk.read(ids.ravel()).reshape(len(ids), -1)
+        if padding := self._padded_bytes - found.shape[1]:
+            found = np.concatenate([found, np.zeros((len(found), padding), np.uint8)], axis=1)
+        return found.view(np.int32)
 
     def read_ahead(self, run: Sequence[int]) -> None:
         self._disk.read_ahead(self.row_ids(run).ravel())
@@ -86,7 +99,14 @@ class NgramEmbedding:
         if disk := vars(self).pop("_disk", None):
             disk.close()
 
-    @property
+    @cached_property
+    def _hash_steps(self) -> tuple[int, list[tuple[int, list[list[int]]]]]:
+        """The own token's multiplier, then each earlier one's with its heads' sizes and offsets."""
+        own, *earlier = self.multipliers.tolist()
+        heads = np.stack([self.head_sizes, self.head_offsets], axis=1).reshape(len(earlier), -1, 2)
+        return own, list(zip(earlier, heads.tolist(), strict=True))
+
+    @cached_property
     def _padded_bytes(self) -> int:
         return aligned(self.table.type.nbytes(self.width), 16)
 

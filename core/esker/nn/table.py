@@ -26,7 +26,7 @@ Ids = NDArray[np.int64]
 class DiskTable:
     def __init__(self, weight: Weight) -> None:
         self._weight, self._rows = weight, weight.data
-        self._on_disk = weight.source is not None
+        self._on_disk, self._address = weight.source is not None, weight.data.ctypes.data
         self._readers = ThreadPoolExecutor(_READERS, "esker-table")
         self._ahead: list[Future[NDArray[np.uint8]]] = []
         if self._on_disk:
@@ -38,10 +38,13 @@ class DiskTable:
             for share in self._ahead:  # what has not begun would only be read twice
                 share.cancel()
             return np.concatenate(self._results(self._start(ids)))
+        return self.read_few(ids.tolist())
+
+    def read_few(self, ids: list[int]) -> NDArray[np.uint8]:
         if self._on_disk:
             length = self._rows.strides[0]
-            start_reading((self._rows.ctypes.data + ids * length).tolist(), length)
-        return self._take(ids)
+            start_reading([self._address + row * length for row in ids], length)
+        return self._rows.take(ids, axis=0)
 
     def read_ahead(self, ids: Ids) -> None:
         """Brings them into the system's file cache, in the background."""

@@ -10,10 +10,11 @@ HALF_LIFE = 64
 class DecayedFrequency:
     def __init__(self, experts: int, half_life: int = HALF_LIFE) -> None:
         self.scores = np.zeros(experts, np.float32)
-        self._decay, self._remembered = 0.5 ** (1 / half_life), 10 * half_life
+        self._decay = 0.5 ** (1 / half_life)
+        self._weights = (self._decay ** np.arange(10 * half_life)[::-1]).astype(np.float32)
 
     def observe(self, routes: NDArray[np.int32]) -> None:
         self.scores *= self._decay ** len(routes)
-        recent = routes[-self._remembered :]
-        weights = np.repeat(self._decay ** np.arange(len(recent))[::-1], recent.shape[1])
-        self.scores += np.bincount(recent.ravel(), weights, len(self.scores))
+        recent = routes[-len(self._weights) :]
+        weights = self._weights[-len(recent) :].repeat(recent.shape[1])
+        np.add.at(self.scores, recent.ravel(), weights)
