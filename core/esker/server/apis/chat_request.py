@@ -7,9 +7,8 @@ from pydantic import BaseModel, Field
 
 from ...chat.request import Effort, Message, Request, Tool, ToolCall
 from .chunks import CompletionControls
-from .content import Part, instructions_of, text_of
+from .content import Part, text_of
 from .controls import TokenCount, TopLogprobs, first_given
-from .failures import FieldError
 
 
 class CalledFunction(BaseModel):
@@ -36,8 +35,6 @@ class ChatMessage(BaseModel):
     tool_call_id: str | None = None
 
     def message(self) -> Message:
-        if self.role in ("system", "developer"):
-            return Message(self.role, instructions_of(self.content))
         return Message(
             "tool" if self.role == "function" else self.role,
             text_of(self.content),
@@ -91,11 +88,6 @@ class ChatRequest(CompletionControls):
     thinking_budget_tokens: int | None = Field(None, ge=-1, lt=2**31)
 
     def request(self) -> Request:
-        if self.continue_final_message and self.messages[-1].role != "assistant":
-            raise FieldError(
-                "continue_final_message",
-                "continue_final_message needs the last message to be the assistant's.",
-            )
         reasoning = self.reasoning or ReasoningOptions()
         budget = first_given(self.thinking_budget_tokens, reasoning.max_tokens)
         effort = "none" if reasoning.enabled is False else reasoning.effort

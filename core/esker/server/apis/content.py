@@ -1,17 +1,34 @@
 """A message's content, in any API, as the text that the model reads."""
 
-import re
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError, ValidatorFunctionWrapHandler, model_validator
 
-# Claude Code starts its system prompt with a line that changes, which would spoil all reuse.
-_BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
-_KINDS = {"image": "image", "audio": "audio", "video": "video", "file": "file", "document": "file"}
+_MEDIA = {"image": "image", "audio": "audio", "video": "video", "file": "file", "document": "file"}
 
 
-class Part(BaseModel):
-    """Clients resend their history, so no kind of part is refused."""
+class OpenEnded(BaseModel):
+    """Clients resend their history, so to refuse a new kind would end a conversation for good."""
+
+    checked_types: ClassVar[tuple[str, ...]]
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _pass_over_unknown(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(given)
+        except ValidationError:
+            kind = given.get("type") if isinstance(given, dict) else None
+            if not isinstance(kind, str) or kind in cls.checked_types:
+                raise
+            return validate({"type": kind})
+
+
+class Part(OpenEnded):
+    """Text, or anything else, which becomes a placeholder or is passed over."""
+
+    checked_types = ("text", "input_text", "output_text", "refusal")
 
     type: str = "text"
     text: str | None = None
@@ -20,9 +37,9 @@ class Part(BaseModel):
     def readable(self) -> str:
         if self.text is not None or self.refusal is not None:
             return self.text or self.refusal or ""
-        for word, kind in _KINDS.items():
+        for word, medium in _MEDIA.items():
             if word in self.type:
-                return f"[{kind} omitted: this model reads only text]"
+                return f"[{medium} omitted: this model reads only text]"
         return ""
 
 
@@ -30,7 +47,3 @@ def text_of(content: str | Sequence[Part] | None) -> str:
     if content is None or isinstance(content, str):
         return content or ""
     return "\n".join(filter(None, (part.readable() for part in content)))
-
-
-def instructions_of(content: str | Sequence[Part] | None) -> str:
-    return _BILLING_LINE.sub("", text_of(content))
