@@ -40,6 +40,8 @@ def test_hashes_keep_all_their_bits_and_stop_at_the_reset_token():
     ngrams = NgramEmbedding(None, *constants, RESET)
     text = [248319, 248318, 5, RESET, 248046, 7, RESET, RESET, 0, 248319]
     assert ngrams.row_ids([-1] * 7 + text).tolist() == list(row_ids_by_hand(text))
+    one_by_one = [ngrams.last_row_ids([*[-1] * 7, *text][at : at + 8]) for at in range(len(text))]
+    assert one_by_one == list(row_ids_by_hand(text))
 
 
 @pytest.fixture

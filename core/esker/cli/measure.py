@@ -1,7 +1,6 @@
-"""`esker bench` and `esker score`."""
+"""`esker score`."""
 
 import json
-import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated, BinaryIO
@@ -9,69 +8,13 @@ from typing import Annotated, BinaryIO
 import typer
 
 from ..errors import EskerError
-from .options import Json, Model, Options
-
-_Tokens = Annotated[Path | None, typer.Option(help="A file of little-endian int32 token ids.")]
-
-
-def bench(
-    model: Model = None,
-    tokens: _Tokens = None,
-    prompt: Annotated[int, typer.Option(min=1, help="Tokens of the prompt.")] = 512,
-    warm: Annotated[int, typer.Option(min=0, help="Untimed steps after it.")] = 16,
-    decode: Annotated[int, typer.Option(min=1, help="Timed steps.")] = 128,
-    synthetic: Annotated[
-        str | None,
-        typer.Option(
-            metavar="MODEL:BUILD",
-            help="Random weights in a published model's shape, such as Qwen3.8-Flash-Next:Q2_0.",
-        ),
-    ] = None,
-    keep: Annotated[bool, typer.Option("--keep", help="Keep the synthetic file.")] = False,
-    as_json: Json = False,
-    *,
-    options: Options,
-) -> None:
-    """Measure the speed of a prompt and of decoding. Without --tokens, the ids are random."""
-    from ..api import measure
-    from ..api.loading import open_runtime
-    from ..host.sizes import format_size
-    from .inputs import read_tokens
-
-    if synthetic is not None and model is not None:
-        raise EskerError("--synthetic takes the place of a model. Give only one of them.")
-    if keep and synthetic is None:
-        raise EskerError("--keep is for a synthetic file. Add --synthetic, or drop it.")
-    ids, build = read_tokens(tokens) if tokens else None, None
-    with ExitStack() as stack:
-        if synthetic is not None:
-            making = measure.synthetic_model(synthetic, keep, prompt + warm + decode, options)
-            build, model, stream = stack.enter_context(making)
-            ids = stream if ids is None else ids
-        runtime = stack.enter_context(closing(open_runtime(model, **options, cache_profile=False)))
-        report = measure.bench(runtime, ids, prompt, warm, decode)
-    report["synthetic"] = build
-    if keep:
-        print(f"The synthetic file is kept, until you delete it, at {model}", file=sys.stderr)
-    if as_json:
-        print(json.dumps(report))
-        return
-    routings = sum(report["experts"].values()) or 1
-    roads = ", ".join(f"{count / routings:.1%} {road}" for road, count in report["experts"].items())
-    per_token = sum(report["bytes_per_token"].values())
-    if build:
-        print(f"model    {build}, synthetic: random weights, with any n-gram table cut short")
-    print(f"device   {report['backend']}: {report['device']} ({report['driver']})")
-    print(f"prefill  {report['prefill_tps']:.1f} tokens/s")
-    print(f"decode   {report['decode_tps']:.1f} tokens/s, {per_token / 1e9:.2f} GB read for each")
-    print(f"experts  {roads}")
-    print(f"memory   {format_size(report['peak_memory'])} of RAM at the peak")
+from .options import Json, Model, Options, Tokens
 
 
 def score(
     model: Model = None,
     text: Annotated[Path | None, typer.Option(help="A text file.")] = None,
-    tokens: _Tokens = None,
+    tokens: Tokens = None,
     last: Annotated[int | None, typer.Option(min=1, help="Only the last N positions.")] = None,
     logits: Annotated[Path | None, typer.Option(help="Write their logits to this .npy.")] = None,
     against: Annotated[

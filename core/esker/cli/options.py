@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,6 +15,7 @@ Model = Annotated[
         show_default="a small Granite",
     ),
 ]
+Tokens = Annotated[Path | None, typer.Option(help="A file of little-endian int32 token ids.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 Options = dict[str, Any]

@@ -120,15 +120,8 @@ def _print_stream(engine: "Engine", reply: "Reply") -> None:
         pieces = map(itemgetter(1), parts)
         (_print_reasoning if kind == "reasoning" else _print_answer)(pieces)
     print(flush=True)
-    experts = reply.experts
-    routings = sum(asdict(experts).values())
-    cache = f", {experts.hit / routings:.0%} expert hits" if experts.hit else ""
-    print(
-        f"[{engine.backend}] {reply.prompt_tokens} prompt tokens at {reply.prefill_tps:.1f}/s,"
-        f" {len(reply.tokens)} generated at {reply.decode_tps:.1f}/s{cache}"
-        + (", cut at the limit" if reply.finish_reason == "length" else ""),
-        file=sys.stderr,
-    )
+    cut = "; cut at the limit" if reply.finish_reason == "length" else ""
+    print(f"[{engine.backend}] {engine.describe(reply)}{cut}", file=sys.stderr)
 
 
 def _print_answer(pieces: Iterable[str]) -> None:
@@ -155,4 +148,5 @@ def _harmless(piece: str, stream: TextIO) -> str:
 def _print_json(engine: "Engine", reply: "Reply") -> None:
     fields = ("reasoning", "tokens", "prompt_tokens", "finish_reason", "prefill_tps", "decode_tps")
     report = {"text": "".join(reply)} | {name: getattr(reply, name) for name in fields}
-    print(json.dumps(report | {"backend": engine.backend, "experts": asdict(reply.experts)}))
+    figures = {"experts": asdict(reply.experts), "seconds": asdict(reply.times)}
+    print(json.dumps(report | {"backend": engine.backend} | figures))

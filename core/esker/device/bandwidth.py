@@ -7,13 +7,16 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import asdict, dataclass
+from functools import partial
+from statistics import fmean
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import MemoryBudgetError
 from ..host import available_memory, storage_root
 from ..host.storage import read_versioned, write_versioned
-from ..host.system import processor_name
+from ..host.system import processor_name, usable_cores
 from .interface import Device
 from .session import Session
 
@@ -22,6 +25,7 @@ log = logging.getLogger(__name__)
 BANDWIDTHS_VERSION = 1
 _BEYOND_CACHES = 512 << 20
 _TRIALS = 5
+_BUSY = 0.8
 _COPIES_PER_TRIAL = 4
 
 
@@ -59,12 +63,21 @@ def stored_bandwidths(device: Device, threads: int, room: int) -> Bandwidths | N
 
 
 def measure_ram_bandwidth(threads: int, nbytes: int) -> float:
-    with ThreadPoolExecutor(threads) as readers:  # NumPy drops the GIL
-        parts = list(
-            readers.map(lambda n: np.ones(n, np.int32), [nbytes // 4 // threads] * threads)
-        )
-        seconds = _fastest(lambda: list(readers.map(np.max, parts)))
-    return sum(part.nbytes for part in parts) / seconds
+    """On a busy machine it goes by the time in which the readers ran, since the result is kept."""
+    threads = min(threads, usable_cores())
+    running_seconds = []
+
+    def read(part: NDArray[np.int32]) -> None:
+        started = time.thread_time()
+        part.max()  # NumPy drops the GIL
+        running_seconds.append(time.thread_time() - started)
+
+    with ThreadPoolExecutor(threads) as readers:
+        lengths = [nbytes // 4 // threads] * threads
+        parts = list(readers.map(partial(np.ones, dtype=np.int32), lengths))
+        wall = _fastest(lambda: list(readers.map(read, parts)))
+    running = fmean(running_seconds)
+    return sum(part.nbytes for part in parts) / (running if 0 < running < _BUSY * wall else wall)
 
 
 def _measure_card(device: Device, nbytes: int) -> tuple[float, float]:

@@ -19,6 +19,7 @@ from ..experts.dispatcher import Dispatcher
 from ..experts.policy import load_profile, save_profile
 from ..experts.store import ExpertStore
 from ..host.system import unmap_pages
+from ..placement.misses import rows_faster_in_windows
 from ..placement.plan import Handoff, PromptPlan, StagePlan
 from ..tensor import ExpertBank, Program, Weight, aligned
 from .buffers import Buffers
@@ -69,6 +70,8 @@ def _let_go(session: Session, *weights: Weight) -> None:
 class ResidentExperts:
     """On the CPU they are used where they lie. A card gets them all, once."""
 
+    short_prompt_rows = 0
+
     def __init__(
         self, session: Session, plan: StagePlan, slabs: SlabAllocator, table_address: int
     ) -> None:
@@ -109,6 +112,8 @@ class ResidentExperts:
 class CachedExperts:
     """Some are on the card. The rest are pulled over, or go to the CPU."""
 
+    short_prompt_rows = 0
+
     def __init__(
         self,
         session: Session,
@@ -144,6 +149,8 @@ class CachedExperts:
         if not plan.reproducible:  # it has no slot to spare for a copy under way
             affordable = _COPY_SECONDS_PER_STEP / min(cost.pull for cost in costs)
             self.cache.copies_per_step = int(np.clip(affordable, 1, _MOST_COPIES_PER_STEP))
+            cached = plan.slots.nbytes / plan.window.expert_bytes
+            self.short_prompt_rows = rows_faster_in_windows(store.banks, costs, cached)
         self.cache.fill()
 
     def _costs_by_bank(self) -> list[MissCosts]:

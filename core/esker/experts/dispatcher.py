@@ -162,7 +162,7 @@ class Dispatcher:
             if cpu_rows:
                 timeline.add(Track.CPU_EXPERTS, name, ordered, computed, {"routings": cpu_rows})
             if pulls:
-                timeline.add(Track.ESTIMATED_PULLS, name, ordered, pulled, {"experts": pulls})
+                timeline.add(Track.PULLS, name, ordered, pulled, {"experts": pulls})
 
     def _check(self, fault: Any) -> None:
         if fault.side == self._lib.ESKER_NO_FAULT:

@@ -141,21 +141,29 @@ def expect_scattered_reads(mapped: NDArray[np.uint8]) -> None:
     _advise(mapped.ctypes.data, mapped.nbytes, mmap.MADV_RANDOM)
 
 
-def start_reading(addresses: Iterable[int], nbytes: int) -> None:
-    """Has the disk fetch these places of a mapped file, all at once, without waiting for it."""
-    for address in addresses:
-        _advise(address, nbytes, mmap.MADV_WILLNEED)
+def start_reading(mapped: NDArray[np.uint8], offsets: Iterable[int], nbytes: int) -> None:
+    """Has the disk fetch these offsets of the file that `mapped` views, without waiting for it."""
+    if pages := _mapped_file(mapped):
+        with contextlib.suppress(OSError):  # only a hint
+            for offset in offsets:
+                skew = offset % mmap.PAGESIZE
+                pages.madvise(mmap.MADV_WILLNEED, offset - skew, nbytes + skew)
 
 
 def unmap_pages(array: NDArray[np.uint8]) -> None:
     """If it views a read-only file, its pages stop counting as ours. It can still be read."""
+    if _mapped_file(array):  # any other memory would lose its content
+        start, end = np.lib.array_utils.byte_bounds(array)
+        _advise(start, end - start, mmap.MADV_DONTNEED)
+
+
+def _mapped_file(array: NDArray[np.uint8]) -> mmap.mmap | None:
     owner: object = array
     while isinstance(owner, np.ndarray):
         owner = owner.base
-    # Any other memory would lose its content.
     if isinstance(owner, memoryview) and isinstance(owner.obj, mmap.mmap) and owner.readonly:
-        start, end = np.lib.array_utils.byte_bounds(array)
-        _advise(start, end - start, mmap.MADV_DONTNEED)
+        return owner.obj
+    return None
 
 
 def _advise(address: int, nbytes: int, advice: int) -> None:

@@ -25,7 +25,10 @@ class Track(IntEnum):
     LAPS = 2
     HAND_OFFS = 3
     CPU_EXPERTS = 4
-    ESTIMATED_PULLS = 5
+    PULLS = 5
+
+
+_TRACK_NAMES = ("steps", "laps", "hand-offs", "CPU experts", "pulls (estimated)")
 
 
 class Timeline:
@@ -84,9 +87,9 @@ class Timeline:
             self._path.replace(_older(self._path))
         self._file = self._path.open("wb")
         self._file.write(_OPENING)
-        for track in Track:
-            name = {"name": track.name.replace("_", " ").lower()}
-            event = {"ph": "M", "pid": 1, "tid": track, "name": "thread_name", "args": name}
+        for track, name in zip(Track, _TRACK_NAMES, strict=True):
+            args = {"name": name}
+            event = {"ph": "M", "pid": 1, "tid": track, "name": "thread_name", "args": args}
             self._file.write(f",\n{json.dumps(event)}".encode())
         self._file.flush()
 

@@ -26,7 +26,7 @@ Ids = NDArray[np.int64]
 class DiskTable:
     def __init__(self, weight: Weight) -> None:
         self._weight, self._rows = weight, weight.data
-        self._on_disk, self._address = weight.source is not None, weight.data.ctypes.data
+        self._on_disk = weight.source is not None
         self._readers = ThreadPoolExecutor(_READERS, "esker-table")
         self._ahead: list[Future[NDArray[np.uint8]]] = []
         if self._on_disk:
@@ -41,9 +41,9 @@ class DiskTable:
         return self.read_few(ids.tolist())
 
     def read_few(self, ids: list[int]) -> NDArray[np.uint8]:
-        if self._on_disk:
+        if self._on_disk and (source := self._weight.source):
             length = self._rows.strides[0]
-            start_reading([self._address + row * length for row in ids], length)
+            start_reading(self._rows, [source.offset + row * length for row in ids], length)
         return self._rows.take(ids, axis=0)
 
     def read_ahead(self, ids: Ids) -> None:

@@ -1,0 +1,1 @@
+"""What `esker bench` measures, reports and compares."""

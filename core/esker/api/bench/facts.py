@@ -1,0 +1,110 @@
+"""What a report says of the machine, the model and the plan, and how a run is set up again."""
+
+import hashlib
+import math
+import platform
+from collections import Counter
+from importlib import metadata
+from typing import Any
+
+import psutil
+
+from ...formats import ModelFile
+from ...host.system import processor_name, usable_cores
+from ...placement.plan import StagePlan
+from ..devices import HOST_BACKEND, device_options
+from ..runtime import Runtime
+from .report import Machine, Model, Plan, Report
+
+_SETTINGS = (
+    *("option", "vram", "ram", "expert_cache", "cache_policy", "threads", "context", "kv", "yarn"),
+    *("indexer_budget", "table_in_ram", "chunk", "parallel", "handoff", "reproducible", "on_cpu"),
+    "kv_place",
+)
+"""Those that bear on speed. No other is written to a report, or taken from one."""
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def versions() -> dict[str, str]:
+    packages = {name: metadata.version(name) for name in ("esker", "numpy")}
+    return packages | {"python": platform.python_version()}
+
+
+def machine_of(runtime: Runtime) -> Machine:
+    return Machine(
+        system=f"{platform.system()} {platform.machine()}",
+        processor=processor_name(),
+        cores=usable_cores(),
+        ram=psutil.virtual_memory().total,
+        device=runtime.device.info.name,
+        driver=runtime.device.info.driver,
+        bandwidths=runtime.bandwidths,
+    )
+
+
+def model_of(file: ModelFile) -> Model:
+    weights = file.weights.values()
+    by_type = Counter[str]()
+    for weight in weights:
+        by_type[weight.type.name] += weight.nbytes
+    forms = sorted((weight.name, weight.type.name, [*map(int, weight.shape)]) for weight in weights)
+    return Model(
+        architecture=str(file.metadata.get("general.architecture")),
+        parameters=sum(math.prod(weight.shape) for weight in weights),
+        bytes_by_type=dict(by_type),
+        digest=digest(repr(forms).encode()),
+    )
+
+
+def plan_of(plan: StagePlan) -> Plan:
+    return Plan(
+        device=plan.device,
+        budget=plan.budget,
+        context=plan.context,
+        chunk=plan.chunk,
+        handoff=plan.handoff.value,
+        cache_bytes=plan.slots.nbytes,
+        pinned_expert_bytes=plan.pinned_expert_bytes,
+        ops_on_cpu=list(plan.fallback.lacking) if plan.fallback else [],
+        bytes=dict(plan.bytes),
+    )
+
+
+def settings_of(runtime: Runtime) -> dict[str, Any]:
+    """In the form that the command line takes."""
+    settings = {name: getattr(runtime.settings, name) for name in _SETTINGS}
+    settings["threads"] = device_options(runtime.settings).threads
+    settings["option"] = [
+        f"{name}={value}"
+        for name, value in runtime.settings.option.items()
+        if "/" not in value and "\\" not in value  # a plugin's setting might be a path
+    ]
+    for name in ("vram", "ram", "expert_cache"):
+        if (size := settings[name]) is not None:
+            settings[name] = f"{size * 100:.9f}%" if isinstance(size, float) else f"{size}B"
+    return settings
+
+
+def same_wishes(report: Report) -> dict[str, Any]:
+    """The planner's inputs, with the budget that it found: they give the same plan again."""
+    options = {name: value for name, value in report.settings.items() if name in _SETTINGS}
+    options["device"] = [report.plan.device]
+    if report.backend != HOST_BACKEND:
+        options["vram"] = f"{report.plan.budget}B"
+    return options
+
+
+def same_choices(plan: Plan) -> dict[str, Any]:
+    """For a planner that would now choose otherwise."""
+    options: dict[str, Any] = {"context": plan.context, "chunk": plan.chunk}
+    if plan.handoff != "none":
+        options |= {"handoff": plan.handoff, "expert_cache": f"{plan.cache_bytes}B"}
+    return options
+
+
+def choices(plan: Plan) -> dict[str, Any]:
+    """What makes two plans the same for a comparison."""
+    return plan.model_dump(exclude={"budget", "bytes"})

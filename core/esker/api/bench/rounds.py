@@ -1,0 +1,119 @@
+"""Repeats a benchmark. Each round loads the model afresh, so that its cache starts cold."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from ...errors import EskerError
+from ...formats import progress_bars, synthetic
+from ...host.settings import read_settings
+from ..devices import chosen_device, find_device
+from ..loading import open_runtime
+from ..runtime import Runtime
+from . import facts
+from .comparison import slowed_phases
+from .report import Phase, Report
+from .timing import Task, time_round
+
+_LONGEST_RUN = 1 << 24
+_ROUNDS_TO_CONFIRM = 3
+
+Options = Mapping[str, Any]
+
+
+@contextmanager
+def synthetic_model(
+    name: str, keep: bool, task: Task, options: Options
+) -> Iterator[tuple[str, Task]]:
+    """The path of a build's file, and the task with tokens to feed it."""
+    build = synthetic.find_build(name)
+    settings = read_settings(**options)  # a mistake should not cost tens of gigabytes of writing
+    if (choice := chosen_device(settings)).backend != "auto":
+        find_device(choice)
+    task.check_fit(settings.context or _LONGEST_RUN)
+    if task.tokens is None:
+        task = replace(task, tokens=synthetic.token_stream(build.vocabulary, task.total).tolist())
+    with ExitStack() as stack:
+        with progress_bars() as progress:
+            path = stack.enter_context(synthetic.temporary_file(build, keep, progress))
+        yield str(path), replace(task, synthetic=str(build))
+
+
+def measure(model: str | None, task: Task, options: Options, rounds: int) -> Report:
+    with closing(_open(model, options)) as runtime:
+        reports = [time_round(runtime, task)]
+    while len(reports) < rounds:
+        reports.append(_round_like(reports[0], model, task, _aside_from_plan(options)))
+    return _joined(reports)
+
+
+def repeat(old: Report, model: str | None, task: Task, options: Options, rounds: int) -> Report:
+    """What looks slower gets more rounds, since other work on the machine only ever slows."""
+    reports = [_round_like(old, model, task, options)]
+    while len(reports) < rounds or (
+        len(reports) < _ROUNDS_TO_CONFIRM and slowed_phases(old, _joined(reports))
+    ):
+        reports.append(_round_like(old, model, task, options))
+    return _joined(reports)
+
+
+def options_like(old: Report, given: Options) -> dict[str, Any]:
+    """The user's own come first."""
+    options = facts.same_wishes(old)
+    try:
+        read_settings(**options)
+    except EskerError as error:
+        raise EskerError(f"The report's run cannot be set up again. {error}") from error
+    if {"backend", "device"} & given.keys() and _backend_of(given) != old.backend:
+        options |= {"device": None, "vram": None, "option": None}
+    return options | dict(given)
+
+
+def _aside_from_plan(options: Options) -> Options:
+    return {name: options[name] for name in ("trace", "first_use_check") if name in options}
+
+
+def _backend_of(options: Options) -> str:
+    return chosen_device(read_settings(**options)).backend
+
+
+def _open(model: str | None, options: Options) -> Runtime:
+    return open_runtime(model, **options, cache_profile=False)
+
+
+def _round_like(old: Report, model: str | None, task: Task, given: Options) -> Report:
+    options = options_like(old, given)
+    with closing(_open(model, options)) as runtime:
+        _check_model(old, runtime)
+        as_before = facts.choices(facts.plan_of(runtime.plan)) == facts.choices(old.plan)
+        if as_before or given != _aside_from_plan(given):
+            return _checked_round(old, runtime, task)
+    with closing(_open(model, options | facts.same_choices(old.plan))) as runtime:
+        return _checked_round(old, runtime, task)
+
+
+def _check_model(old: Report, runtime: Runtime) -> None:
+    if facts.model_of(runtime.file).digest != old.model.digest:
+        raise EskerError(
+            f"The report is of another model ({old.model.architecture[:40]}, with"
+            f" {old.model.parameters:,} parameters) or another quantisation. Give that one."
+        )
+
+
+def _checked_round(old: Report, runtime: Runtime, task: Task) -> Report:
+    if task.work(runtime) != old.work:
+        raise EskerError("The report is of other tokens. Give --tokens just as its run had it.")
+    return time_round(runtime, task)
+
+
+def _joined(reports: Sequence[Report]) -> Report:
+    prefill = _middle([report.prefill for report in reports])
+    decode = _middle([report.decode for report in reports])
+    figures = {"prefill_tps": prefill.tps, "decode_tps": decode.tps, "experts": decode.experts}
+    return reports[0].model_copy(update={"prefill": prefill, "decode": decode, **figures})
+
+
+def _middle(rounds: Sequence[Phase]) -> Phase:
+    middle = sorted(rounds, key=lambda phase: phase.tps)[(len(rounds) - 1) // 2]
+    return middle.model_copy(update={"tps_by_round": [phase.tps for phase in rounds]})
