@@ -1,8 +1,12 @@
+import mmap
+import re
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
+import pytest
 
-from esker.device import Queue
+from esker.device import Buffer, Queue
 from esker.device.session import Session
 from esker.experts import store as module
 from esker_conformance import tiny
@@ -25,3 +29,20 @@ def test_neighbours_share_a_copy_within_one_pinned_block(monkeypatch):
     for part, offset in zip(bank.parts, bank.offsets, strict=True):
         expected = part.data[experts].reshape(8, -1)
         np.testing.assert_array_equal(records[:, offset : offset + expected.shape[1]], expected)
+
+
+@pytest.mark.skipif(
+    not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="the system has no huge pages"
+)
+@pytest.mark.parametrize("flags", [0, mmap.MAP_POPULATE], ids=["untouched", "already placed"])
+def test_huge_pages_are_asked_for_unless_the_driver_has_placed_the_memory(flags):
+    bank = tiny.transformer().blocks[0].experts.experts
+    nbytes = bank.count * bank.record_bytes
+    memory = np.frombuffer(mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE | flags), np.uint8)
+    with Card() as card:
+        card.allocate_pinned = lambda nbytes: Buffer(memory.ctypes.data, nbytes)
+        module.ExpertStore(Session(card), [bank]).pin(nbytes)
+    maps = Path("/proc/self/smaps").read_text()
+    areas = re.findall(r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", maps, re.MULTILINE | re.DOTALL)
+    [marks] = [m for low, high, m in areas if int(low, 16) <= memory.ctypes.data < int(high, 16)]
+    assert ("hg" in marks.split()) == (not flags)

@@ -13,7 +13,7 @@ from ..device.session import Session
 from ..errors import MemoryBudgetError, ModelFileError
 from ..host import view
 from ..host.sizes import format_size
-from ..host.system import read_file_range
+from ..host.system import prefer_huge_pages, read_file_range
 from ..tensor import ExpertBank
 
 log = logging.getLogger(__name__)
@@ -81,6 +81,7 @@ class ExpertStore:
                 except MemoryBudgetError:
                     at_once = nbytes // 2
                     continue
+                prefer_huge_pages(block)
                 records = np.split(block, starts[first + 1 : last] - starts[first])
                 list(readers.map(self._move, range(first, last), records))
                 self._follows[first + 1 : last] = True

@@ -122,6 +122,15 @@ def map_zeros(nbytes: int) -> NDArray[np.uint8]:
     return np.frombuffer(pages, np.uint8)[:nbytes]
 
 
+def prefer_huge_pages(array: NDArray[np.uint8]) -> None:
+    """For a driver's memory. If that already has its pages, the system must not move them."""
+    middle = (array.ctypes.data + array.nbytes // 2) // mmap.PAGESIZE * mmap.PAGESIZE
+    present = ctypes.c_ubyte(1)
+    _libc().mincore(ctypes.c_void_p(middle), ctypes.c_size_t(1), ctypes.byref(present))
+    if hasattr(mmap, "MADV_HUGEPAGE") and not present.value & 1:
+        _advise(array.ctypes.data, array.nbytes, mmap.MADV_HUGEPAGE)
+
+
 def read_file_range(path: Path, offset: int, into: NDArray[np.uint8]) -> None:
     """Fills `into` and drops the file's cached pages, so that the bytes are in RAM only once."""
     with path.open("rb", buffering=0) as file:
