@@ -61,8 +61,9 @@ class Case:
         self.values[tensor] = values.astype(dtype)
         return tensor
 
-    def only_row(self, row):
-        return replace(self, rows=1, values={t: v[row : row + 1] for t, v in self.values.items()})
+    def only_rows(self, first, end):
+        values = {tensor: rows[first:end] for tensor, rows in self.values.items()}
+        return replace(self, rows=end - first, values=values)
 
     def run(self, device):
         """Every result, then every pool."""

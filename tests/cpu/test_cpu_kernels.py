@@ -13,6 +13,7 @@ from esker_cpu import esker_backends
 WINDOW = [700, 0, 63, 64, -1, 701, 4500, 65], [0, 1, 2, 2, 9, 0, 63, 2]
 WINDOWS_ON_PAGES = ("attention-window", "selection-window")
 BATCHED_TYPES = ("F32", "F16", "BF16", "Q8_0", "Q4_K", "Q2_0")
+FEW_INPUT_TYPES = ("Q2_0", "Q8_0", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ2_S")
 PLACES = {"window": WINDOW, "prompt": (range(101, 250), [3] * 149)}
 
 CASES = {
@@ -23,7 +24,8 @@ CASES = {
     },
     **{f"matmul-{name}-135": (cases.matmul, 135, [name]) for name in BATCHED_TYPES},
     **{f"matmul-BF16-{rows}": (cases.matmul, rows, ["BF16"]) for rows in (2, 3, 4, 32, 33)},
-    "matmul-Q2_0-2": (cases.matmul, 2, ["Q2_0"]),
+    **{f"matmul-few-{rows}": (cases.matmul, rows, FEW_INPUT_TYPES) for rows in (2, 3, 4)},
+    "matmul-long-floats": (cases.matmul, 11, ["F32", "BF16"], 1096),
     "matmul-mixed": (cases.matmul, 5, ["Q4_K", "F32", "Q8_0", "Q2_0"]),
     **{
         f"experts-{'-'.join(names)}-{rows}": (cases.experts, rows, names)
@@ -117,7 +119,7 @@ def test_a_window_row_does_not_depend_on_the_others(device, rng, name):
     for table, (_, entries) in case.pools.items():
         case.pools[table] = together[-1], entries
     for row in range(case.rows):
-        assert case.only_row(row).run(device)[0].tobytes() == together[0][row].tobytes()
+        assert case.only_rows(row, row + 1).run(device)[0].tobytes() == together[0][row].tobytes()
 
 
 @pytest.mark.parametrize("rows", [1, 5])

@@ -15,12 +15,13 @@ constexpr bool includes(Form all, Form part) { return (all | part) == all; }
 // Form::kInterleaved transposes each 16 codes as 4 x 4, which is how 2-bit weights come unpacked.
 constexpr int interleaved(int index) { return index / 16 * 16 + index % 4 * 4 + index / 4 % 4; }
 
-struct alignas(16) Int8Block {
-  static constexpr int kLength = 32;
+struct Int8Block {
+  static constexpr int kLength = 32, kCenter = 32;
 
   int8_t codes[kLength];
   float scale;
   float sum, half_sums[2];  // of the codes, for the weights' offsets
+  uint32_t centering[2];    // for each half, a lane of its PartialDot with codes of -kCenter
 };
 
 // A block's codes as 16 * high + low, for weights so wide that whole codes overflow a PartialDot.
@@ -71,8 +72,13 @@ ESKER_INLINE void quantize(const float* __restrict x, Int8Block& __restrict bloc
   for (int i = 0; i < Int8Block::kLength; ++i) block.codes[i] = int8_t(load<int32_t>(rounded + i));
 
   block.scale = largest < kInfinity ? largest / 127 : kNaN;
-  block.half_sums[0] = lane_sum(sums[0]);
-  block.half_sums[1] = lane_sum(sums[1]);
+  ESKER_UNROLL
+  for (int half = 0; half < 2; ++half) {
+    Quad quad = fold_quads(sums[half], [](Quad a, Quad b) { return a + b; });
+    int first = quad[0] + quad[1], last = quad[2] + quad[3];
+    block.half_sums[half] = first + last;
+    block.centering[half] = partial_lane(-Int8Block::kCenter * first, -Int8Block::kCenter * last);
+  }
   block.sum = block.half_sums[0] + block.half_sums[1];
 }
 

@@ -1,18 +1,19 @@
 // StoreKV and Attention: which tokens make up a pass, and which thread takes which.
-#include <cmath>
-
 #include "kernels.h"
 #include "page_pass.h"
 
 namespace esker {
 namespace {
 
-// A window's row is split into spans by its own length alone, so threads do not change its result.
-constexpr int kMaxSpans = 16, kLeastSpanPages = 4;
+// Passes are dealt to spans in turn, a few at a time. Threads share a window's row by spans, and a
+// prompt merges the same spans in the same order, so a position's result is always the same.
+constexpr int kMaxSpans = 16, kDealtPasses = 4;
 
 int passes_of(int tokens) { return divide_up(tokens, kPageTokens); }
-int spans_of(int tokens) {
-  return std::min(kMaxSpans, divide_up(passes_of(tokens), kLeastSpanPages));
+int spans_of(int tokens) { return std::min(kMaxSpans, divide_up(passes_of(tokens), kDealtPasses)); }
+
+int next_in_span(int pass) {
+  return (pass + 1) % kDealtPasses ? pass + 1 : pass + 1 + (kMaxSpans - 1) * kDealtPasses;
 }
 
 const int32_t* blocks_of(const esker_attention& op, int64_t row) {
@@ -37,12 +38,13 @@ class Attending {
   Attending(const esker_attention& op, int row, int head)
       : op_(op), row_(row), head_(head), size_(op.kv.head_size) {}
 
-  void run(Query* queries, int count, int first_pass, int end_pass) const {
+  void run(Query* queries, int count, int span) const {
     for (int i = 0; i < count; ++i) std::fill_n(queries[i].sum, size_, 0.0f);
-    for (int pass = first_pass; pass < end_pass; ++pass) {
+    int passes = passes_of(queries[count - 1].end);
+    for (int pass = span * kDealtPasses; pass < passes; pass = next_in_span(pass)) {
       int first = pass * kPageTokens;
       for (; queries->end <= first; --count) ++queries;
-      NextPage next = after(pass, passes_of(queries[count - 1].end), count);
+      NextPage next = after(pass, span, passes, count);
       if (!op_.blocks_width && op_.kv.bits[kKeys] == 16 && op_.kv.bits[kValues] == 16) {
         in_place({next, first, size_, queries, count}, first);
       } else {
@@ -57,25 +59,20 @@ class Attending {
     return {op_.kv, op_.kv.pages.sequences[row_], head, side, token};
   }
 
-  // After a head's last page, a window's next task starts on the next head's first.
-  NextPage after(int pass, int passes, int queries) const {
-    bool is_last = pass + 1 == passes;
-    int token = is_last ? 0 : (pass + 1) * kPageTokens, head = (head_ + is_last) % op_.kv.heads;
+  // After a span's last page, a thread goes on with the next span, and then with the next head.
+  NextPage after(int pass, int span, int passes, int queries) const {
+    int next = next_in_span(pass) < passes ? next_in_span(pass) : (span + 1) * kDealtPasses;
+    bool is_last = next >= passes;
+    int token = is_last ? 0 : next * kPageTokens, head = (head_ + is_last) % op_.kv.heads;
     return {stored(kKeys, token, head).codes(), stored(kValues, token, head).codes(),
             op_.blocks_width ? 0 : op_.kv.bits[kKeys], queries};
-  }
-
-  template <class Value>
-  void score(PagePass<Value>& pass, const Value* keys) const {
-    if (op_.is_prompt && !op_.blocks_width) return pass.score_as_matrix(keys);
-    pass.score_one_row(keys);
   }
 
   void in_place(PagePass<Half>&& pass, int first) const {
     auto halves = [&](Side side) {
       return reinterpret_cast<const Half*>(stored(side, first, head_).codes());
     };
-    score(pass, halves(kKeys));
+    pass.score(halves(kKeys));
     pass.finish(op_.scale, halves(kValues), size_);
   }
 
@@ -91,7 +88,7 @@ class Attending {
             .read(std::min(together, pass.tokens() - i), rows + i * stride, stride);
     };
     read(kKeys, size_);
-    score(pass, rows);
+    pass.score(rows);
     read(kValues, size_ + kPadding);
     pass.finish(op_.scale, rows, size_ + kPadding);
   }
@@ -110,11 +107,19 @@ void attend_together(const esker_attention& op, int first, int end, int head) {
       queries[count++] = {op.queries + at, op.out + at, tokens};
     }
   }
-  Attending(op, first, head).run(queries, count, 0, passes_of(tokens));
-  for (int i = 0; i < count; ++i) {
-    float share = 1 / queries[i].mass;
-    for (int j = 0; j < size; ++j) queries[i].sum[j] *= share;
+  Attending attending(op, first, head);
+  attending.run(queries, count, 0);
+
+  Query parts[kPassQueries];
+  alignas(kCacheLine) float sums[kPassQueries * ESKER_MAX_HEAD_SIZE];
+  for (int span = 1, from = 0; span < spans_of(tokens); ++span) {
+    while (spans_of(queries[from].end) <= span) ++from;
+    for (int i = from; i < count; ++i)
+      parts[i] = {queries[i].query, sums + i * size, queries[i].end};
+    attending.run(parts + from, count - from, span);
+    for (int i = from; i < count; ++i) queries[i].merge(parts[i], size);
   }
+  for (int i = 0; i < count; ++i) queries[i].write(queries[i].sum, size);
 }
 
 // Neighbouring rows share their passes over the pages, unless each has its own blocks.
@@ -156,32 +161,22 @@ class WindowAttention {
   }
 
   void attend_span(int row, int span, int kv_head) const {
-    int tokens = tokens_[row], passes = passes_of(tokens), spans = spans_of(tokens);
-    if (span >= spans) return;
+    int tokens = tokens_[row];
+    if (span >= spans_of(tokens)) return;
     int group = op_.heads / op_.kv.heads, size = op_.kv.head_size;
     for (int head = kv_head * group; head < (kv_head + 1) * group; ++head) {
       int64_t at = slot(row, span, head);
       queries_[at] = {op_.queries + (row * op_.heads + head) * size, sums_ + at * size, tokens};
     }
-    Attending(op_, row, kv_head)
-        .run(queries_ + slot(row, span, kv_head * group), group, passes * span / spans,
-             passes * (span + 1) / spans);
+    Attending(op_, row, kv_head).run(queries_ + slot(row, span, kv_head * group), group, span);
   }
 
   void merge_spans(int row, int head) const {
-    int spans = spans_of(tokens_[row]), size = op_.kv.head_size;
-    auto part = [&](int span) -> const Query& { return queries_[slot(row, span, head)]; };
-    float peak = -kInfinity, mass = 0, shares[kMaxSpans];
-    for (int span = 0; span < spans; ++span) peak = std::max(peak, part(span).peak);
-    for (int span = 0; span < spans; ++span) {
-      shares[span] = std::exp(part(span).peak - peak);
-      mass += shares[span] * part(span).mass;
-    }
-    for (int i = 0; i < size; i += kLanes) {
-      Floats sum = {};
-      for (int span = 0; span < spans; ++span) sum += shares[span] * load(part(span).sum + i);
-      store(op_.out + (row * op_.heads + head) * size + i, sum / mass);
-    }
+    int size = op_.kv.head_size;
+    Query& whole = queries_[slot(row, 0, head)];
+    for (int span = 1; span < spans_of(tokens_[row]); ++span)
+      whole.merge(queries_[slot(row, span, head)], size);
+    whole.write(op_.out + (row * op_.heads + head) * size, size);
   }
 
   const esker_attention& op_;

@@ -3,13 +3,13 @@
 #include <utility>
 
 #include "input_rows.h"
-#include "slabs.h"
+#include "parts.h"
 #include "weight_types.h"
 
 namespace esker {
 namespace {
 
-enum Part { kGate, kUp, kDown };
+enum Role { kGate, kUp, kDown };
 
 // Up to kBatchInputs of one expert's routes.
 struct Batch {
@@ -43,35 +43,41 @@ class Experts {
     if (batch_count == 0) return;
     x_.quantize_all(launch);
 
-    // Runs step(batch, pass, slab) for each slab, in each of a batch's passes.
-    auto for_each_slab = [&](const Slabs& slabs, int passes, auto step) {
-      launch.pool.for_each(batch_count * passes * slabs.count(), [&](int task) {
-        int sweep = task / slabs.count();
-        step(batches_[sweep / passes], sweep % passes, task % slabs.count());
+    const Batch& last = batches_[batch_count - 1];
+    int routes = last.first + last.count, inputs = divide_up(routes, batch_count);
+
+    // Runs step(batch, pass, first, end) over the parts of a matrix, in each of a batch's passes.
+    auto for_parts = [&](Role shape, int passes, auto step) {
+      esker_matrix weights = matrix(last.expert, shape);
+      int parts = parts_of(weights.rows);
+      auto share = [&](int sweep, int first, int end) {
+        step(batches_[sweep / passes], sweep % passes, first, end);
         if (launch.progress) __atomic_fetch_add(launch.progress, 1, __ATOMIC_RELAXED);
-      });
+      };
+      launch.pool.for_runs(
+          batch_count * passes * parts, least_parts(weights.columns, inputs),
+          [&](int first, int end) { for_shares(first, end, [&](int) { return parts; }, share); });
     };
 
-    const Batch& last = batches_[batch_count - 1];
-    int routes = last.first + last.count;
-    bool spread = routes <= kFewInputs * batch_count;
-    Slabs inner(op_.width, spread), outer(op_.hidden, spread);
-    if (spread || !inner_.is_quantized()) {
-      for_each_slab(inner, 2, [&](Batch batch, int part, int slab) {
-        gate_or_up(batch, Part(part), inner, slab);
+    if (inputs <= kFewInputs || !inner_.is_quantized()) {
+      for_parts(kGate, 2, [&](Batch batch, int role, int first, int end) {
+        gate_or_up(batch, Role(role)).compute_parts(first, end);
       });
       Launch{launch.pool, nullptr, routes}.for_rows(4 * op_.width, [&](int64_t at) {
         apply_gates(gates_ + at * inner_width_, ups_ + at * inner_width_, inner_width_);
         inner_.quantize_row(at);
       });
     } else {
-      for_each_slab(inner, 1, [&](Batch batch, int, int slab) { gate_and_up(batch, inner, slab); });
+      for_parts(kGate, 1, [&](Batch batch, int, int first, int end) {
+        for_slabs(op_.width, first, end, [&](int row) { gate_and_up(batch, row); });
+      });
     }
-    for_each_slab(outer, 1, [&](Batch batch, int, int slab) { down(batch, outer, slab); });
+    for_parts(kDown, 1,
+              [&](Batch batch, int, int first, int end) { down(batch).compute_parts(first, end); });
   }
 
  private:
-  Form form(Part part) const { return form_of(op_.types[part]); }
+  Form form(Role role) const { return form_of(op_.types[role]); }
 
   // How many routes' gates and ups can be held as floats. A long prompt's would not stay in cache.
   int64_t float_routes() const {
@@ -83,10 +89,10 @@ class Experts {
     return expert >= 0 && expert < op_.experts && op_.table[3 * expert];
   }
 
-  esker_matrix matrix(int expert, Part part) const {
-    auto data = reinterpret_cast<const uint8_t*>(op_.table[3 * expert + part]);
-    if (part == kDown) return {data, op_.types[part], op_.hidden, op_.width};
-    return {data, op_.types[part], op_.width, op_.hidden};
+  esker_matrix matrix(int expert, Role role) const {
+    auto data = reinterpret_cast<const uint8_t*>(op_.table[3 * expert + role]);
+    if (role == kDown) return {data, op_.types[role], op_.hidden, op_.width};
+    return {data, op_.types[role], op_.width, op_.hidden};
   }
 
   // A counting sort of the routes by expert. Returns the number of batches.
@@ -113,29 +119,30 @@ class Experts {
 
   Input x_of(Batch batch, int i) const { return x_[routes_[batch.first + i] / op_.top_k]; }
 
-  void gate_or_up(Batch batch, Part part, const Slabs& slabs, int slab) const {
+  Product gate_or_up(Batch batch, Role role) const {
     auto input = [&](int i) { return x_of(batch, i); };
     auto out = [&](int64_t i) {
-      return (part == kGate ? gates_ : ups_) + (batch.first + i) * inner_width_;
+      return (role == kGate ? gates_ : ups_) + (batch.first + i) * inner_width_;
     };
-    slabs.multiply_into(matrix(batch.expert, part), slab, batch.count, input, 1, out);
+    return {matrix(batch.expert, role), 1, batch.count, input, out};
   }
 
-  // A slab of consecutive rows is one block of `inner_`, so its floats never leave the cache.
-  void gate_and_up(Batch batch, const Slabs& slabs, int slab) const {
+  // A slab is one block of `inner_`, so its floats never leave the cache.
+  void gate_and_up(Batch batch, int first_row) const {
     Input inputs[kBatchInputs];
     SlabSums gates[kBatchInputs], ups[kBatchInputs];
     for (int i = 0; i < batch.count; ++i) inputs[i] = x_of(batch, i);
-    multiply(matrix(batch.expert, kGate), slabs[slab], inputs, batch.count, gates);
-    multiply(matrix(batch.expert, kUp), slabs[slab], inputs, batch.count, ups);
+    multiply_slab(matrix(batch.expert, kGate), first_row, inputs, batch.count, gates);
+    multiply_slab(matrix(batch.expert, kUp), first_row, inputs, batch.count, ups);
     for (int i = 0; i < batch.count; ++i) apply_gates(gates[i].rows, ups[i].rows, kSlabRows);
-    for (int i = 0; i < batch.count; ++i) inner_.set_block(batch.first + i, slab, gates[i].rows);
+    for (int i = 0; i < batch.count; ++i)
+      inner_.set_block(batch.first + i, first_row / kSlabRows, gates[i].rows);
   }
 
-  void down(Batch batch, const Slabs& slabs, int slab) const {
+  Product down(Batch batch) const {
     auto input = [&](int i) { return inner_[batch.first + i]; };
     auto out = [&](int i) { return op_.out + int64_t{routes_[batch.first + i]} * op_.hidden; };
-    slabs.multiply_into(matrix(batch.expert, kDown), slab, batch.count, input, 1, out);
+    return {matrix(batch.expert, kDown), 1, batch.count, input, out};
   }
 
   const esker_expert_rows& op_;

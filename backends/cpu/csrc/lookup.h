@@ -58,6 +58,16 @@ ESKER_INLINE Words repeat_byte(Words words, int index) {
   return pick_bytes(words, index * 0x01010101);
 }
 
+// Byte `index` of each lane, times kOnes, whose own bytes are 0 or 1.
+template <uint32_t kOnes = 1>
+ESKER_INLINE Words widen_byte(Words words, int index) {
+#if defined(__AVX__)
+  return pick_bytes(words, 0x80808080 ^ (0x80 | index) * kOnes);  // a shuffle's 0x80 gives zero
+#else
+  return (words >> 8 * index & 0xFF) * kOnes;
+#endif
+}
+
 // In each byte, zero - size if `signs` has the one bit that `bits` has there, or else zero + size.
 ESKER_INLINE Words around(uint8_t zero, Words sizes, Words signs, uint32_t bits) {
 #if defined(__AVX512VNNI__)

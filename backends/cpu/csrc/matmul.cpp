@@ -1,6 +1,6 @@
 // The ops on dense weights: MatMul, Embed and DecodeRows.
 #include "input_rows.h"
-#include "slabs.h"
+#include "parts.h"
 #include "weight_types.h"
 
 namespace esker {
@@ -25,22 +25,21 @@ void run(const esker_matmul& op, const Launch& launch) {
   InputRows x = inputs_of(op, launch.rows, scratch);
   x.quantize_all(launch);
 
-  auto slabs_of = [&](int which) {
-    return Slabs(op.weights[which].rows, launch.rows <= kFewInputs);
-  };
-  int slab_count = 0;
-  for (int which = 0; which < op.count; ++which) slab_count += slabs_of(which).count();
+  auto parts = [&](int sweep) { return parts_of(op.weights[sweep % op.count].rows); };
+  int batch_parts = 0;
+  for (int which = 0; which < op.count; ++which) batch_parts += parts(which);
 
-  launch.pool.for_each(divide_up(launch.rows, kBatchInputs) * slab_count, [&](int task) {
-    int which = 0, index = task % slab_count;
-    while (index >= slabs_of(which).count()) index -= slabs_of(which++).count();
-    const esker_matrix& weights = op.weights[which];
-    int64_t first = task / slab_count * kBatchInputs;
-    int count = std::min<int>(kBatchInputs, launch.rows - first);
+  auto compute = [&](int sweep, int first_part, int end_part) {
+    const esker_matrix& weights = op.weights[sweep % op.count];
+    int64_t first = sweep / op.count * kBatchInputs;
     auto input = [&](int i) { return x[first + i]; };
-    auto out = [&](int i) { return op.outs[which] + (first + i) * weights.rows; };
-    slabs_of(which).multiply_into(weights, index, count, input, op.scale, out);
-  });
+    auto out = [&](int i) { return op.outs[sweep % op.count] + (first + i) * weights.rows; };
+    Product(weights, op.scale, std::min<int>(kBatchInputs, launch.rows - first), input, out)
+        .compute_parts(first_part, end_part);
+  };
+  launch.pool.for_runs(divide_up(launch.rows, kBatchInputs) * batch_parts,
+                       least_parts(op.weights[0].columns, launch.rows),
+                       [&](int first, int end) { for_shares(first, end, parts, compute); });
 }
 
 void run(const esker_embed& op, const Launch& launch) {

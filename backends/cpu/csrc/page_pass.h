@@ -1,11 +1,7 @@
 // Attention of some queries over a page's worth of one KV head, with a running softmax.
 #pragma once
-#include <type_traits>
-
 #include "pages.h"
-#include "slabs.h"
 #include "tile.h"
-#include "types/floats.h"
 
 namespace esker {
 
@@ -17,6 +13,21 @@ struct Query {
   float* sum;  // of the weighed values
   int end;     // of the positions that it may see
   float peak = -kInfinity, mass = 0;
+
+  // Takes in its attention over some other positions.
+  void merge(const Query& other, int size) {
+    float higher = std::max(peak, other.peak);
+    Floats fade = exp(splat(peak - higher)), share = exp(splat(other.peak - higher));
+    for (int i = 0; i < size; i += kLanes)
+      store(sum + i, fma(share, load(other.sum + i), fade * load(sum + i)));
+    mass = fade[0] * mass + share[0] * other.mass;
+    peak = higher;
+  }
+
+  void write(float* out, int size) const {
+    float share = 1 / mass;
+    for (int i = 0; i < size; i += kLanes) store(out + i, share * load(sum + i));
+  }
 };
 
 // Prefetches a page evenly over the pass before it, given a step for every eight multiplications.
@@ -49,27 +60,12 @@ class PagePass {
 
   int tokens() const { return seen_[count_ - 1]; }
 
-  // For many queries the keys are a matrix like any other.
-  void score_as_matrix(const Value* rows) {
-    Input inputs[kPassQueries];
-    for (int i = 0; i < count_; ++i) inputs[i] = {queries_[i].query};
-    int type = std::is_same_v<Value, Half> ? F16::kId : F32::kId;
-    esker_matrix keys = {reinterpret_cast<const uint8_t*>(rows), type, tokens(), size_};
-    Slabs slabs(keys.rows, false);
-    for (int slab = 0; slab < slabs.count(); ++slab) {
-      SlabSums sums[kPassQueries];
-      multiply(keys, slabs[slab], inputs, count_, sums);
-      for (int i = 0; i < count_; ++i) store(weights_[i] + slab * kSlabRows, sums[i]);
-    }
-  }
-
-  // For the few queries of one row, transposing the keys would cost more than it saves.
-  void score_one_row(const Value* keys) {
-    for (int first = 0; first < seen_[0]; first += kLanes) {
-      int query = 0;
-      for (; query + 2 <= count_; query += 2) score_keys<2>(keys, query, first);
-      if (query < count_) score_keys<1>(keys, query, first);
-    }
+  template <int kQueries = 3>
+  void score(const Value* keys, int query = 0) {
+    for (; query + kQueries <= count_; query += kQueries)
+      for (int first = 0; first < seen_[query + kQueries - 1]; first += kLanes)
+        score_keys<kQueries>(keys, query, first);
+    if constexpr (kQueries > 1) score<kQueries - 1>(keys, query);
   }
 
   void finish(float scale, const Value* values, int stride) {
@@ -86,6 +82,7 @@ class PagePass {
   ESKER_NOINLINE void score_keys(const Value* keys, int query, int first) {
     constexpr int kKeys = 4;
     const int64_t size = size_;
+    const int last = seen_[query + kQueries - 1] - 1;
     const float* queries[kQueries];
     for (int q = 0; q < kQueries; ++q) queries[q] = queries_[query + q].query;
 
@@ -94,8 +91,7 @@ class PagePass {
     ESKER_LOOP
     for (int key = 0; key < kLanes; key += kKeys) {
       const Value* rows[kKeys];
-      for (int k = 0; k < kKeys; ++k)
-        rows[k] = keys + std::min(first + key + k, seen_[0] - 1) * size;
+      for (int k = 0; k < kKeys; ++k) rows[k] = keys + std::min(first + key + k, last) * size;
 
       Tile<Floats, kKeys, kQueries> sums = {};
       for (int64_t column = 0; column < size; column += kLanes) {

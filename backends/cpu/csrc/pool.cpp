@@ -4,6 +4,7 @@
 // core to another process holds up only the task in its hands, and the others take its share.
 #include "pool.h"
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -69,26 +70,41 @@ class alignas(kApart) WaitingRoom {
   std::condition_variable changed_;
 };
 
-// One thread's run of tasks. Its owner takes them from the front, and others from the back.
+struct alignas(8) Range {
+  int32_t front, back;
+
+  int size() const { return back - front; }
+};
+
+// One thread's tasks. Its owner takes them from the front, and others from the back.
 class alignas(kApart) Share {
  public:
-  void assign(int front, int back) { range_.store({front, back}, std::memory_order_release); }
+  void assign(Range range, int least) {
+    least_.store(least, std::memory_order_relaxed);
+    range_.store(range, std::memory_order_release);
+  }
 
-  // A task, or -1.
-  int take(bool is_owner) {
-    Range range = range_.load(std::memory_order_relaxed);
-    while (range.front < range.back) {
-      Range rest = {range.front + is_owner, range.back - !is_owner};
-      if (range_.compare_exchange_weak(range, rest)) return is_owner ? range.front : rest.back;
+  // Empty once there are none.
+  Range take(bool is_owner) {
+    Range left = range_.load(std::memory_order_acquire);
+    while (left.size() > 0) {
+      int least = least_.load(std::memory_order_relaxed);
+      int run = std::min(std::max(left.size() / kRunsAhead, least), left.size());
+      int count = least == Pool::kSingly ? 1 : run;
+      int cut = is_owner ? left.front + count : left.back - count;
+      Range front = {left.front, cut}, back = {cut, left.back};
+      if (range_.compare_exchange_weak(left, is_owner ? back : front))
+        return is_owner ? front : back;
     }
-    return -1;
+    return left;
   }
 
  private:
-  struct alignas(8) Range {
-    int32_t front, back;
-  };
+  // A thread may be this many times as slow as the others before they must wait for it.
+  static constexpr int kRunsAhead = 4;
+
   std::atomic<Range> range_{{0, 0}};
+  std::atomic<int> least_{0};
 };
 
 }  // namespace
@@ -107,7 +123,8 @@ struct Pool::Team {
     int finished = 0;
     for (size_t i = 0; i < shares.size(); ++i) {
       Share& share = shares[(self + i) % shares.size()];
-      for (int index; (index = share.take(i == 0)) >= 0; ++finished) call(task, index);
+      for (Range taken; (taken = share.take(i == 0)).size() > 0; finished += taken.size())
+        job.call(job.tasks, taken.front, taken.back);
     }
     if (finished && (unfinished -= finished) == 0) finishing.wake();
   }
@@ -124,8 +141,7 @@ struct Pool::Team {
   alignas(kApart) std::mutex turn;
   alignas(kApart) std::atomic<uint64_t> jobs{0};
   std::atomic<bool> closing{false};
-  const void* task = nullptr;
-  Call call = nullptr;
+  Job job = {};
   alignas(kApart) std::atomic<int> unfinished{0};
   WaitingRoom idle, finishing;
 };
@@ -136,15 +152,13 @@ Pool::Pool(int threads) : team_(std::make_unique<Team>(threads)) {
 
 Pool::~Pool() = default;
 
-void Pool::run(int count, const void* task, Call call) {
-  if (count == 0) return;
+void Pool::run(Job job, int count) {
   Team& team = *team_;
-  team.task = task;
-  team.call = call;
+  team.job = job;
   team.unfinished.store(count, std::memory_order_relaxed);
   int64_t threads = team.shares.size();
   for (int64_t i = 0; i < threads; ++i)
-    team.shares[i].assign(count * i / threads, count * (i + 1) / threads);
+    team.shares[i].assign({int(count * i / threads), int(count * (i + 1) / threads)}, job.least);
   ++team.jobs;
   team.idle.wake();
   team.work(0);

@@ -1,11 +1,14 @@
 // A persistent pool of threads, of which the caller is one.
 #pragma once
+#include <algorithm>
 #include <memory>
 
 namespace esker {
 
 class Pool {
  public:
+  static constexpr int kSingly = 0;
+
   explicit Pool(int threads);  // throws if the system refuses
   ~Pool();
 
@@ -13,8 +16,20 @@ class Pool {
   // tasks in order, so one task may prefetch for the next.
   template <class Task>
   void for_each(int count, const Task& task) {
-    if (count == 1) return task(0);
-    run(count, &task, [](const void* erased, int i) { (*static_cast<const Task*>(erased))(i); });
+    for_runs(count, kSingly, [&](int first, int end) {
+      for (int i = first; i < end; ++i) task(i);
+    });
+  }
+
+  // For tasks too small to be taken singly: calls tasks(first, end) until all are done. The runs
+  // get shorter as the work runs out, down to `least`.
+  template <class Tasks>
+  void for_runs(int count, int least, const Tasks& tasks) {
+    if (count <= std::max(least, 1)) return tasks(0, count);
+    auto call = [](const void* erased, int first, int end) {
+      (*static_cast<const Tasks*>(erased))(first, end);
+    };
+    run({&tasks, call, least}, count);
   }
 
   bool has_caller() const;
@@ -30,8 +45,12 @@ class Pool {
   };
 
  private:
-  using Call = void (*)(const void* task, int index);
-  void run(int count, const void* task, Call call);
+  struct Job {
+    const void* tasks;
+    void (*call)(const void* tasks, int first, int end);
+    int least;
+  };
+  void run(Job job, int count);
 
   struct Team;
   std::unique_ptr<Team> team_;

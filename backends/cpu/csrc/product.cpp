@@ -14,29 +14,32 @@ constexpr int kPanelBytes = 20 * 1024;  // leaves room in L1 for a tile's inputs
 constexpr int kPrefetchLead = 320;
 
 template <class Type>
-ESKER_INLINE Blocks blocks_of(const esker_matrix& weights, Slab slab, int vector, int first_block) {
+constexpr bool kIsFloat = Type::Run::kForm == Form::kFloats;
+
+// Each count of inputs is a kernel of its own, which pays only where decoding is light.
+template <class Type>
+constexpr int kMostStreamed = kIsFloat<Type> || (Type::kUnrolled && kLanes > 4) ? kFewInputs : 1;
+
+template <class Type, class RowAt>
+ESKER_INLINE Blocks blocks_of(const esker_matrix& weights, int first_block, RowAt row_at) {
   int64_t row_bytes = weights.columns / Type::kWeights * Type::kBytes;
   return {weights.data + first_block * Type::kBytes,
-          [&](int lane) { return std::min(slab.row(vector, lane), weights.rows - 1) * row_bytes; }};
+          [&](int lane) { return row_at(lane) * row_bytes; }};
 }
 
 // Calls use(run, block, the run's index in the block) for the next `count` blocks.
 template <class Type, class Use>
-ESKER_INLINE void decode(Blocks blocks, int count, Use use) {
+ESKER_INLINE void decode(Blocks& blocks, int count, Use use) {
   constexpr int kFetches = kLanes * ((Type::kBytes + kCacheLine - 1) / kCacheLine);
   constexpr bool kFetchesByRun = Type::kUnrolled && Type::kBytes > kCacheLine;
-  constexpr int kLineBlocks = std::max(1, kCacheLine / Type::kBytes);
   // Decoders jump about within a block. The hardware sees streams only if these go in order.
   auto prefetch = [&](int first, int end) ESKER_INLINE_LAMBDA {
     ESKER_UNROLL
     for (int i = first; i < end; ++i)
       blocks.prefetch(i % kLanes, kPrefetchLead + i / kLanes * kCacheLine);
   };
-  for (int64_t block = 0, due = 0; block < count; ++block, blocks.advance(Type::kBytes)) {
-    if (!kFetchesByRun && block == due) {
-      prefetch(0, kFetches);
-      due += kLineBlocks;
-    }
+  for (int64_t block = 0; block < count; ++block, blocks.advance<Type::kBytes>()) {
+    if (!kFetchesByRun && blocks.enters_line(Type::kBytes)) prefetch(0, kFetches);
     unsigned index = 0;
     Type::decode(blocks, [&](const auto& run) ESKER_INLINE_LAMBDA {
       if constexpr (kFetchesByRun)
@@ -48,35 +51,34 @@ ESKER_INLINE void decode(Blocks blocks, int count, Use use) {
 
 // The runs go to every kTileVectors-th place of `runs`.
 template <class Type>
-ESKER_NOINLINE void decode_into(const Blocks& blocks, int count, typename Type::Run* runs) {
+ESKER_NOINLINE void decode_into(Blocks blocks, int count, typename Type::Run* runs) {
   decode<Type>(blocks, count, [&](const auto& run, int64_t, unsigned) ESKER_INLINE_LAMBDA {
     *runs = run;
     runs += kTileVectors;
   });
 }
 
-// One input uses each run straight from the registers.
-template <class Type>
-ESKER_NOINLINE void multiply_one(const esker_matrix& weights, Slab slab, Input input,
-                                 SlabSums& out) {
-  for (int v = 0; v < slab.vectors; ++v) {
-    Tile<Floats, 1, 1> sums = {};
-    decode<Type>(blocks_of<Type>(weights, slab, v, 0), weights.columns / Type::kWeights,
+// A few inputs use each run straight from the registers.
+template <class Type, int kInputs = kMostStreamed<Type>>
+ESKER_NOINLINE void stream(Blocks blocks, int row_blocks, int steps, const Input* inputs, int count,
+                           Floats* out) {
+  if constexpr (kInputs > 1)
+    if (count < kInputs)
+      return stream<Type, kInputs - 1>(blocks, row_blocks, steps, inputs, count, out);
+  Input whole[kInputs];
+  std::copy_n(inputs, kInputs, whole);
+  for (Blocks lanes = blocks; steps > 0; --steps, out += kInputs) {
+    Tile<Floats, kInputs, 1> sums = {};
+    decode<Type>(lanes, row_blocks,
                  [&](const auto& run, int64_t block, unsigned index) ESKER_INLINE_LAMBDA {
-                   Input rest = input.after<Type::kWeights>(block);
-                   accumulate(&run, &rest, index, sums);
+                   Input rest[kInputs];
+                   ESKER_UNROLL
+                   for (int i = 0; i < kInputs; ++i)
+                     rest[i] = whole[i].template after<Type::kWeights>(block);
+                   accumulate(&run, rest, index, sums);
                  });
-    store(out.rows + v * kLanes, sums);
+    for_tile<kInputs, 1>([&](int i, int) ESKER_INLINE_LAMBDA { out[i] = sums.at[i][0]; });
   }
-}
-
-template <class Type>
-ESKER_NOINLINE void multiply_floats(const esker_matrix& weights, Slab slab, const Input* inputs,
-                                    int count, SlabSums* out) {
-  for (int v = 0; v < slab.vectors; ++v)
-    FloatProduct<Type>(weights, slab, v).multiply(inputs, count, [&](int i) {
-      return out[i].rows + v * kLanes;
-    });
 }
 
 // Fetches some memory into L2, a part at each step of work that leaves the bus idle.
@@ -124,30 +126,31 @@ struct Panel {
 };
 
 template <class Type>
-ESKER_NOINLINE void multiply_many(const esker_matrix& weights, Slab slab, const Input* inputs,
-                                  int count, SlabSums* out) {
+ESKER_NOINLINE void multiply_panels(const esker_matrix& weights, int first_row, const Input* inputs,
+                                    int count, SlabSums* out) {
   using Run = typename Type::Run;
   constexpr int kPanelBlocks = Panel<Run>::kCapacity / Type::kRuns,
                 kTileRows = kTileVectors * kLanes;
   int blocks = weights.columns / Type::kWeights, tiles = (count + kTileInputs - 1) / kTileInputs;
 
   Panel<Run> panel;
-  for (int vector = 0; vector < slab.vectors; vector += kTileVectors) {
+  for (int row = first_row; row < std::min(first_row + kSlabRows, weights.rows); row += kTileRows) {
     for (int first = 0; first < blocks; first += kPanelBlocks) {
       int end = std::min(first + kPanelBlocks, blocks);
-      panel.first_vector = vector;
+      panel.first_vector = (row - first_row) / kLanes;
       panel.first_run = first * Type::kRuns;
       panel.end_run = end * Type::kRuns;
       ESKER_LOOP
-      for (int v = 0; v < kTileVectors; ++v)
-        decode_into<Type>(blocks_of<Type>(weights, slab, vector + v, first), end - first,
-                          panel.runs[0] + v);
+      for (int v = 0; v < kTileVectors; ++v) {
+        auto row_at = [&](int lane) { return std::min(row + v * kLanes + lane, weights.rows - 1); };
+        decode_into<Type>(blocks_of<Type>(weights, first, row_at), end - first, panel.runs[0] + v);
+      }
 
       // As much of the next tile's rows as this panel is of its own.
-      int64_t next_block = int64_t{slab.row(vector) + kTileRows} * blocks + kTileRows * first;
-      int64_t bytes = slab.lane_step == 1 ? kTileRows * (end - first) * Type::kBytes : 0;
+      int64_t next_block = int64_t{row + kTileRows} * blocks + kTileRows * first;
       panel.add_to(inputs, count, out,
-                   Trickle(uintptr_t(weights.data) + next_block * Type::kBytes, bytes, tiles));
+                   Trickle(uintptr_t(weights.data) + next_block * Type::kBytes,
+                           kTileRows * (end - first) * Type::kBytes, tiles));
     }
   }
 }
@@ -167,33 +170,80 @@ ESKER_NOINLINE void spread(const Run* runs, int block_runs, int blocks, float sc
   }
 }
 
+template <class Type>
+void decode_blocks(const uint8_t* row, int blocks, float scale, float* out) {
+  for (int first = 0; first < blocks; first += kLanes) {
+    typename Type::Run runs[Type::kRuns * kTileVectors];
+    int count = std::min(kLanes, blocks - first);
+    Blocks lanes(row + first * Type::kBytes,
+                 [&](int lane) { return std::min(lane, count - 1) * Type::kBytes; });
+    decode_into<Type>(lanes, 1, runs);
+    spread(runs, Type::kRuns, count, scale, out + first * Type::kWeights);
+  }
+}
+
+template <class Type>
+void widen_floats(const uint8_t* row, int width, float scale, float* out) {
+  constexpr int kSize = Type::kBytes / Type::kWeights;
+  for_vectors(width, [&](Columns columns) ESKER_INLINE_LAMBDA {
+    uint8_t padded[kLanes * kSize] = {};
+    std::memcpy(padded, row + columns.first * kSize, columns.count * kSize);
+    columns.store(out, scale * Type::load_row(padded));
+  });
+}
+
 }  // namespace
 
 void decode_row(const esker_matrix& weights, int64_t row, float scale, float* out) {
   with_type(weights.type, [&](auto type) {
     using Type = decltype(type);
     int blocks = weights.columns / Type::kWeights;
-    for (int first = 0; first < blocks; first += kLanes) {
-      typename Type::Run runs[Type::kRuns * kTileVectors];
-      int count = std::min(kLanes, blocks - first);
-      Blocks lanes(weights.data + (row * blocks + first) * Type::kBytes,
-                   [&](int lane) { return std::min(lane, count - 1) * Type::kBytes; });
-      decode_into<Type>(lanes, 1, runs);
-      spread(runs, Type::kRuns, count, scale, out + first * Type::kWeights);
+    const uint8_t* first = weights.data + row * blocks * Type::kBytes;
+    if constexpr (kIsFloat<Type>) {
+      widen_floats<Type>(first, weights.columns, scale, out);
+    } else {
+      decode_blocks<Type>(first, blocks, scale, out);
     }
   });
 }
 
-void multiply(const esker_matrix& weights, Slab slab, const Input* inputs, int count,
-              SlabSums* sums) {
+void multiply_slab(const esker_matrix& weights, int first_row, const Input* inputs, int count,
+                   SlabSums* sums) {
   with_type(weights.type, [&](auto type) {
     using Type = decltype(type);
-    if constexpr (Type::Run::kForm == Form::kFloats) {
-      if (count <= kWindowRows) return multiply_floats<Type>(weights, slab, inputs, count, sums);
+    if constexpr (kIsFloat<Type>) {
+      int vectors = std::min(kSlabVectors, (weights.rows - first_row + kLanes - 1) / kLanes);
+      FloatProduct<Type>(weights, vectors, [&](int i) {
+        return std::min(first_row + i, weights.rows - 1);
+      }).multiply(inputs, count, [&](int i, int v) { return sums[i].rows + v * kLanes; });
     } else {
-      if (count == 1) return multiply_one<Type>(weights, slab, *inputs, *sums);
+      multiply_panels<Type>(weights, first_row, inputs, count, sums);
     }
-    multiply_many<Type>(weights, slab, inputs, count, sums);
+  });
+}
+
+int most_streamed_inputs(int id) {
+  int most = 0;
+  with_type(id, [&](auto type) { most = kMostStreamed<decltype(type)>; });
+  return most;
+}
+
+void multiply_streams(const esker_matrix& weights, int first, int steps, const Input* inputs,
+                      int count, Floats* sums) {
+  auto row_at = [&, streams = Streams(weights.rows)](int lane) {
+    return streams.start(lane) + first;
+  };
+  with_type(weights.type, [&](auto type) {
+    using Type = decltype(type);
+    if constexpr (kIsFloat<Type>) {
+      for (int step = 0; step < steps; ++step)
+        FloatProduct<Type>(weights, 1, [&](int lane) {
+          return row_at(lane) + step;
+        }).multiply(inputs, count, [&](int i, int) { return sums + step * count + i; });
+    } else {
+      stream<Type>(blocks_of<Type>(weights, 0, row_at), weights.columns / Type::kWeights, steps,
+                   inputs, count, sums);
+    }
   });
 }
 

@@ -2,6 +2,7 @@
 // one block, serves any vector width, and no product ends in a sum across lanes.
 #pragma once
 #include "activations.h"
+#include "lookup.h"
 
 namespace esker {
 
@@ -42,11 +43,16 @@ struct Bytes {
   }
 
   ESKER_INLINE Floats unsigned_at(int index) const {
-    return to_floats(Ints(words[index / 4] >> index % 4 * 8 & 0xFF));
+    return to_floats(Ints(widen_byte(words[index / 4], index % 4)));
   }
 
-  ESKER_INLINE Floats signed_at(int index) const {
-    return to_floats(Ints(words[index / 4] << (24 - index % 4 * 8)) >> 24);
+  // A byte, as what `total` multiplies by.
+  ESKER_INLINE PartialDot factor_at(int index) const {
+    return PartialDot(widen_byte<kPartialOnes>(words[index / 4], index % 4));
+  }
+
+  ESKER_INLINE PartialDot signed_factor_at(int index) const {
+    return PartialDot(repeat_byte(words[index / 4], index % 4)) >> (8 * sizeof PartialDot{}[0] - 8);
   }
 
   // The float16 that starts at an even byte.
@@ -79,7 +85,18 @@ class Blocks {
     for (int lane = 0; lane < kLanes; ++lane) offsets_[lane] = offset_of(lane);
   }
 
-  ESKER_INLINE void advance(int bytes) { first_ += bytes; }
+  template <int kBytes>
+  ESKER_INLINE void advance() {
+    first_ += kBytes;
+    // Or GCC keeps a pointer for each lane and advances them all, which only a long block can
+    // afford.
+    if constexpr (kBytes < kCacheLine) asm("" : "+r"(first_));
+  }
+
+  // True once for each cache line's worth of blocks of this size.
+  ESKER_INLINE bool enters_line(size_t bytes) const {
+    return uintptr_t(first_) % kCacheLine < bytes;
+  }
 
   ESKER_INLINE void prefetch(int lane, int offset) const {
     __builtin_prefetch(first_ + offsets_[lane] + offset);
@@ -96,10 +113,19 @@ class Blocks {
     return bytes;
   }
 
+  // The float16 that begins the block.
+  ESKER_INLINE Floats first_half() const {
+    return gather_halves([&](int lane) { return first_ + offsets_[lane]; });
+  }
+
  private:
   const uint8_t* first_;
   int64_t offsets_[kLanes];
 };
+
+ESKER_INLINE Floats factor_as_floats(PartialDot factor) {
+  return to_floats(total(PartialDot(Words{} + partial_lane(1, 0)), factor));
+}
 
 // A run is some consecutive weights. These are scale * (code - kZero), with codes of kBits bits.
 template <int kCount, int kBits, int kZero = 1 << (kBits - 1)>
@@ -142,13 +168,44 @@ struct OffsetRun {
   Floats at(int index) const { return weigh(codes.unsigned_at(index), splat(1)); }
 };
 
+// These are scale * factor * code + offset. A whole factor costs nothing to apply.
+template <int kBits>
+struct FactoredRun : OffsetRun<32, kBits> {
+  PartialDot factor;
+
+  Floats at(int index) const {
+    return this->weigh(factor_as_floats(factor) * this->codes.unsigned_at(index), splat(1));
+  }
+};
+
+template <class Run>
+ESKER_INLINE PartialDot factor_of(const Run&) {
+  return PartialDot(Words{} + kPartialOnes);
+}
+
+template <int kBits>
+ESKER_INLINE PartialDot factor_of(const FactoredRun<kBits>& run) {
+  return run.factor;
+}
+
+// These are scale * factor * (code - 32), with codes of six bits and a factor for each half.
+struct HalvedRun {
+  static constexpr int kLength = 32, kZero = Int8Block::kCenter;
+  static constexpr Form kForm = Form::kBlocks;
+
+  Bytes<kLength> codes;
+  PartialDot factors[2];
+  Floats scale;
+
+  Floats at(int index) const {
+    return scale * factor_as_floats(factors[index / 16]) * (codes.unsigned_at(index) - kZero);
+  }
+};
+
+// Floats need no decoder.
 struct FloatRun {
   static constexpr int kLength = 8;
   static constexpr Form kForm = Form::kFloats;
-
-  Floats weights[kLength];
-
-  Floats at(int index) const { return weights[index]; }
 };
 
 // A type's `decode` hands a block's runs to `emit`, in order, and reads nothing outside the block.

@@ -1,7 +1,7 @@
 // The indexer of sparse attention: StoreBlockKeys and SelectBlocks.
 #include "kernels.h"
 #include "pages.h"
-#include "slabs.h"
+#include "product.h"
 #include "types/floats.h"
 
 namespace esker {
@@ -20,7 +20,7 @@ class Selection {
         scores_(scratch.take<float>(std::min(rows, kGroupRows) * row_scores_)) {}
 
   void run(const Launch& launch) const {
-    // A prompt's rows share their passes over the keys. A window's must not depend on each other.
+    // A prompt's rows share their passes over the keys. A window's are mostly of other sequences.
     int tile_rows = op_.is_prompt ? std::min(kGroupRows, kBatchInputs / op_.heads) : 1;
     for (int first = 0; first < launch.rows; first += kGroupRows) {
       int end = std::min(first + kGroupRows, launch.rows), most = 0;
@@ -56,7 +56,7 @@ class Selection {
     for (int i = 0; i < count; ++i)
       inputs[i] = {op_.queries + (int64_t{first_row} * op_.heads + i) * op_.head_size};
     esker_matrix keys = {page_of(op_.pages, sequence, page), F16::kId, blocks, op_.head_size};
-    multiply(keys, Slabs(blocks, false)[0], inputs, count, products);
+    multiply_slab(keys, 0, inputs, count, products);
 
     for (int row = first_row; row < end_row; ++row) {
       const SlabSums* heads = products + (row - first_row) * op_.heads;

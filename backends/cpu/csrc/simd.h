@@ -203,20 +203,43 @@ ESKER_INLINE void load_transposed(Address address, Words* words) {
 #endif
 }
 
+// The float16 at each lane's address, after which 14 more bytes may be read.
+template <class Address>
+ESKER_INLINE Floats gather_halves(Address address) {
+#if defined(__AVX2__) && !defined(__AVX512VNNI__)
+  __m128i halves = _mm_cvtsi32_si128(load<int32_t>(address(0)));
+  auto half = [&](int lane) ESKER_INLINE_LAMBDA { return load<Half>(address(lane)); };
+  halves = _mm_insert_epi16(_mm_insert_epi16(halves, half(1), 1), half(2), 2);
+  halves = _mm_insert_epi16(_mm_insert_epi16(halves, half(3), 3), half(4), 4);
+  halves = _mm_insert_epi16(_mm_insert_epi16(halves, half(5), 5), half(6), 6);
+  return _mm256_cvtph_ps(_mm_insert_epi16(halves, half(7), 7));
+#else
+  Words words[4];
+  load_transposed(address, words);
+  return split_halves(words[0]).low;
+#endif
+}
+
 // In each lane, the sum of products of four unsigned `codes` with four signed bytes of `x`.
 // A PartialDot holds such sums while they stay within kPartialLimit for each pair of bytes.
+// `total` multiplies a lane's sum by its factor, which is stored times kPartialOnes.
 #if defined(__AVX512VNNI__)
 using PartialDot = Ints;
 constexpr int kPartialLimit = INT32_MAX / 2;
+constexpr uint32_t kPartialOnes = 1;
 
 ESKER_INLINE PartialDot add_products(PartialDot sum, Words codes, Words x) {
   return Ints(_mm512_dpbusd_epi32(__m512i(sum), __m512i(codes), __m512i(x)));
 }
 
-ESKER_INLINE Ints total(PartialDot sum, int16_t factor) { return sum * factor; }
+ESKER_INLINE Ints total(PartialDot sum, PartialDot factors) { return sum * factors; }
+
+// A lane of a PartialDot, from its sums for the first two bytes and for the last two.
+ESKER_INLINE uint32_t partial_lane(int first, int last) { return first + last; }
 #else
 using PartialDot = Shorts;
 constexpr int kPartialLimit = INT16_MAX;
+constexpr uint32_t kPartialOnes = 0x00010001;
 
 ESKER_INLINE PartialDot add_products(PartialDot sum, Words codes, Words x) {
 #if defined(__AVX2__)
@@ -229,14 +252,18 @@ ESKER_INLINE PartialDot add_products(PartialDot sum, Words codes, Words x) {
 #endif
 }
 
-ESKER_INLINE Ints total(PartialDot sum, int16_t factor) {
+ESKER_INLINE Ints total(PartialDot sum, PartialDot factors) {
 #if defined(__AVX2__)
-  return Ints(_mm256_madd_epi16(__m256i(sum), _mm256_set1_epi16(factor)));
+  return Ints(_mm256_madd_epi16(__m256i(sum), __m256i(factors)));
 #elif defined(__AVX__)
-  return Ints(_mm_madd_epi16(__m128i(sum), _mm_set1_epi16(factor)));
+  return Ints(_mm_madd_epi16(__m128i(sum), __m128i(factors)));
 #else
-  return ((Ints(Words(sum) << 16) >> 16) + (Ints(sum) >> 16)) * factor;
+  return ((Ints(Words(sum) << 16) >> 16) + (Ints(sum) >> 16)) * (Ints(factors) >> 16);
 #endif
+}
+
+ESKER_INLINE uint32_t partial_lane(int first, int last) {
+  return uint16_t(first) | uint32_t(last) << 16;
 }
 #endif
 

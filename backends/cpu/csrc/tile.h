@@ -20,26 +20,33 @@ ESKER_INLINE void for_tile(Visit visit) {
   }
 }
 
-// Adds `factor` times the products of the runs' codes with the bytes at x(input), none of which is
+// Adds the products of some words of the runs' codes with the same words at x(input).
+template <int kWords, class Run, class Source, int kInputs, int kVectors>
+ESKER_INLINE void add_words(const Run* runs, Source x, int first,
+                            Tile<PartialDot, kInputs, kVectors>& partial) {
+  ESKER_UNROLL
+  for (int k = first; k < first + kWords; ++k) {
+    for_tile<kInputs, kVectors>([&](int i, int v) ESKER_INLINE_LAMBDA {
+      Words bytes = Words{} + load<uint32_t>(x(i) + 4 * k);
+      partial.at[i][v] = add_products(partial.at[i][v], runs[v].codes.words[k], bytes);
+      hold_in_register(partial.at[i][v]);
+    });
+  }
+}
+
+// Adds `weight` times the products of the runs' codes with the bytes at x(input), none of which is
 // larger than kLargestByte. They are summed in PartialDots for as long as those cannot overflow.
 template <int kLargestByte, class Run, class Source, int kInputs, int kVectors>
-ESKER_INLINE void add_dots(const Run* runs, Source x, int16_t factor,
+ESKER_INLINE void add_dots(const Run* runs, Source x, int16_t weight,
                            Tile<Ints, kInputs, kVectors>& dots) {
   constexpr int kWords = Run::kLength / 4;
   constexpr int kSafeWords = std::min(kWords, kPartialLimit / (2 * kLargestByte * Run::kLargest));
   ESKER_UNROLL
   for (int first = 0; first < kWords; first += kSafeWords) {
     Tile<PartialDot, kInputs, kVectors> partial = {};
-    ESKER_UNROLL
-    for (int k = first; k < first + kSafeWords; ++k) {
-      for_tile<kInputs, kVectors>([&](int i, int v) ESKER_INLINE_LAMBDA {
-        Words bytes = Words{} + load<uint32_t>(x(i) + 4 * k);
-        partial.at[i][v] = add_products(partial.at[i][v], runs[v].codes.words[k], bytes);
-        hold_in_register(partial.at[i][v]);
-      });
-    }
+    add_words<kSafeWords>(runs, x, first, partial);
     for_tile<kInputs, kVectors>([&](int i, int v) ESKER_INLINE_LAMBDA {
-      dots.at[i][v] += total(partial.at[i][v], factor);
+      dots.at[i][v] += total(partial.at[i][v], factor_of(runs[v]) * weight);
     });
   }
 }
@@ -72,17 +79,26 @@ ESKER_INLINE void accumulate(const Run* runs, const Input* inputs, size_t index,
   });
 }
 
+// Centred from the start, a half's products stay within one PartialDot.
 template <int kInputs, int kVectors>
-ESKER_INLINE void accumulate(const FloatRun* runs, const Input* inputs, size_t index,
+ESKER_INLINE void accumulate(const HalvedRun* runs, const Input* inputs, size_t index,
                              Tile<Floats, kInputs, kVectors>& sums) {
+  Tile<Ints, kInputs, kVectors> dots = {};
   ESKER_UNROLL
-  for (int k = 0; k < FloatRun::kLength; ++k) {
+  for (int half = 0; half < 2; ++half) {
+    Tile<PartialDot, kInputs, kVectors> partial;
     for_tile<kInputs, kVectors>([&](int i, int v) ESKER_INLINE_LAMBDA {
-      Floats x = splat(inputs[i].floats[index * FloatRun::kLength + k]);
-      sums.at[i][v] = fma(runs[v].weights[k], x, sums.at[i][v]);
-      hold_in_register(sums.at[i][v]);
+      partial.at[i][v] = PartialDot(Words{} + inputs[i].blocks[index].centering[half]);
+    });
+    add_words<4>(runs, [&](int i) { return inputs[i].blocks[index].codes; }, 4 * half, partial);
+    for_tile<kInputs, kVectors>([&](int i, int v) ESKER_INLINE_LAMBDA {
+      dots.at[i][v] += total(partial.at[i][v], runs[v].factors[half]);
     });
   }
+  for_tile<kInputs, kVectors>([&](int i, int v) ESKER_INLINE_LAMBDA {
+    sums.at[i][v] = fma(runs[v].scale * to_floats(dots.at[i][v]),
+                        splat(inputs[i].blocks[index].scale), sums.at[i][v]);
+  });
 }
 
 }  // namespace esker

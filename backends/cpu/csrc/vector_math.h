@@ -22,14 +22,21 @@ ESKER_INLINE Ints lane_numbers() {
 // Keeps `b` where `a` is NaN.
 ESKER_INLINE Floats larger(Floats a, Floats b) { return a > b ? a : b; }
 
-// Combines the lanes, a quad at a time.
+using Quad = float __attribute__((vector_size(16)));
+
+// Combines the lanes that are four apart.
 template <class Join>
-ESKER_INLINE float fold_lanes(Floats values, Join join) {
-  using Quad = float __attribute__((vector_size(16)));
+ESKER_INLINE Quad fold_quads(Floats values, Join join) {
   Quad quads[kLanes / 4];
   store(quads, values);
   Quad quad = quads[0];
   for (int i = 1; i < kLanes / 4; ++i) quad = join(quad, quads[i]);
+  return quad;
+}
+
+template <class Join>
+ESKER_INLINE float fold_lanes(Floats values, Join join) {
+  Quad quad = fold_quads(values, join);
   quad = join(quad, Quad{quad[2], quad[3], quad[2], quad[3]});
   return join(quad[0], quad[1]);
 }

@@ -32,7 +32,7 @@ struct MXFP4 : CodebookType<WeightType<39, 32, 17, CenteredRun<32, 5>>, 16, 1, 1
 struct IQ4_NL : CodebookType<WeightType<20, 32, 18, CenteredRun<32, 8>>, 16, 1, 128> {
   template <class Emit>
   static ESKER_INLINE void decode(const Blocks& block, Emit emit) {
-    Floats scale = block.read<16>(0).half_at(0);
+    Floats scale = block.first_half();
     emit(Run{codebook.singles(block.read<16>(2).nibbles()), scale});
   }
 };
@@ -107,7 +107,7 @@ ESKER_INLINE Floats odd_scale(Words stored, Floats factor) {
 struct IQ3_S : CodebookType<WeightType<21, 256, 110, CenteredRun<32, 5>>, 512, 4> {
   template <class Emit>
   static ESKER_INLINE void decode(const Blocks& block, Emit emit) {
-    Floats factor = block.read<16>(0).half_at(0);
+    Floats factor = block.first_half();
     Bytes<64> lower = block.read<64>(2);
     Bytes<16> ninths = block.read<16>(66);
     IndexPairs<32> pairs([&](int i) ESKER_INLINE_LAMBDA {
@@ -129,7 +129,7 @@ struct IQ3_S : CodebookType<WeightType<21, 256, 110, CenteredRun<32, 5>>, 512, 4
 struct IQ3_XXS : CodebookType<WeightType<18, 256, 98, CenteredRun<32, 7>>, 256, 4> {
   template <class Emit>
   static ESKER_INLINE void decode(const Blocks& block, Emit emit) {
-    Floats factor = block.read<16>(0).half_at(0) * 0.25f;
+    Floats factor = block.first_half() * 0.25f;
     Bytes<64> indices = block.read<64>(2);
     IndexPairs<32> pairs([&](int i) ESKER_INLINE_LAMBDA { return index_pair(indices, i); });
     Bytes<32> tails = block.read<32>(66);
@@ -149,7 +149,7 @@ struct IQ3_XXS : CodebookType<WeightType<18, 256, 98, CenteredRun<32, 7>>, 256, 
 struct IQ2_S : CodebookType<WeightType<22, 256, 82, CenteredRun<16, 7>>, 1024, 8> {
   template <class Emit>
   static ESKER_INLINE void decode(const Blocks& block, Emit emit) {
-    Floats factor = block.read<16>(0).half_at(0) * 0.125f;
+    Floats factor = block.first_half() * 0.125f;
     Bytes<32> lower = block.read<32>(2);
     Bytes<16> tail = block.read<16>(66);
     IndexPairs<16> pairs([&](int i) ESKER_INLINE_LAMBDA {
@@ -173,7 +173,7 @@ struct IQ2_S : CodebookType<WeightType<22, 256, 82, CenteredRun<16, 7>>, 1024, 8
 struct IQ2_XS : CodebookType<WeightType<17, 256, 74, CenteredRun<16, 7>>, 512, 8> {
   template <class Emit>
   static ESKER_INLINE void decode(const Blocks& block, Emit emit) {
-    Floats factor = block.read<16>(0).half_at(0) * 0.125f;
+    Floats factor = block.first_half() * 0.125f;
     Bytes<64> groups = block.read<64>(2);
     IndexPairs<16> pairs([&](int i) ESKER_INLINE_LAMBDA { return groups.words[i] & 0x01FF01FF; });
     Bytes<16> tail = block.read<16>(58);
@@ -195,7 +195,7 @@ struct IQ2_XS : CodebookType<WeightType<17, 256, 74, CenteredRun<16, 7>>, 512, 8
 struct IQ2_XXS : CodebookType<WeightType<16, 256, 66, CenteredRun<32, 7>>, 256, 8> {
   template <class Emit>
   static ESKER_INLINE void decode(const Blocks& block, Emit emit) {
-    Floats factor = block.read<16>(0).half_at(0) * 0.125f;
+    Floats factor = block.first_half() * 0.125f;
     Bytes<64> runs = block.read<64>(2);
     IndexPairs<16> pairs([&](int i)
                              ESKER_INLINE_LAMBDA { return index_pair(runs, i / 2 * 4 + i % 2); });
@@ -246,7 +246,7 @@ struct IQ1_M : CodebookType<WeightType<29, 256, 56, CenteredRun<16, 6>>, 2048, 8
 struct IQ1_S : CodebookType<WeightType<19, 256, 50, CenteredRun<32, 5>>, 2048, 8, 17, 8> {
   template <class Emit>
   static ESKER_INLINE void decode(const Blocks& block, Emit emit) {
-    Floats factor = block.read<16>(0).half_at(0) * 0.125f;
+    Floats factor = block.first_half() * 0.125f;
     Bytes<32> lower = block.read<32>(2);
     Bytes<16> tails = block.read<16>(34);
     IndexPairs<16> pairs([&](int i) ESKER_INLINE_LAMBDA {

@@ -8,7 +8,7 @@ namespace esker {
 struct Q8_0 : WeightType<8, 32, 34, CenteredRun<32, 8>> {
   template <class Emit>
   static ESKER_INLINE void decode(const Blocks& block, Emit emit) {
-    Floats scale = block.read<16>(0).half_at(0);
+    Floats scale = block.first_half();
     emit(Run{block.read<32>(2).plus_128(), scale});
   }
 };
@@ -17,7 +17,7 @@ struct Q8_0 : WeightType<8, 32, 34, CenteredRun<32, 8>> {
 struct Q4_0 : WeightType<2, 32, 18, CenteredRun<32, 4>> {
   template <class Emit>
   static ESKER_INLINE void decode(const Blocks& block, Emit emit) {
-    Floats scale = block.read<16>(0).half_at(0);
+    Floats scale = block.first_half();
     emit(Run{block.read<16>(2).nibbles(), scale});
   }
 };
@@ -60,7 +60,7 @@ struct Q5_1 : WeightType<7, 32, 24, OffsetRun<32, 5>> {
 struct Q2_0 : WeightType<42, 64, 18, InterleavedRun<2, 1>> {
   template <class Emit>
   static ESKER_INLINE void decode(const Blocks& block, Emit emit) {
-    Floats scale = block.read<16>(0).half_at(0);
+    Floats scale = block.first_half();
     Bytes<16> pairs = block.read<16>(2);
     ESKER_UNROLL
     for (int run = 0; run < 2; ++run) {
