@@ -1,9 +1,9 @@
 """`esker serve`, whose replies can be scripted and whose engine can be made to fail."""
 
-import errno
 import os
 import re
 import signal
+import socket
 import threading
 import time
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from esker.cli import main
 from esker.errors import DeviceError
 
 _MARKER = re.compile(r"\[\[(say|do):(.*?)\]\]", re.DOTALL)
-_advance, _fsync = Runtime.advance, os.fsync
+_advance = Runtime.advance
 
 
 @dataclass
@@ -71,16 +71,8 @@ def die_in_a_save():
     os.fsync = cut_and_die
 
 
-def fill_the_disk():
-    def refuse(descriptor):
-        os.ftruncate(descriptor, os.fstat(descriptor).st_size // 2)
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    os.fsync = refuse
-
-
 def recover():
-    Runtime.advance, os.fsync = _advance, _fsync
+    Runtime.advance = _advance
 
 
 class RiggedPrompter(Prompter):
@@ -112,9 +104,16 @@ def _tokens(reply, prompt, tokenizer):
 
 
 def launch():
-    from esker.server import engine_service
+    from esker.server import engine_service, run  # which the worker has no use for
 
-    engine_service.Prompter = lambda file, tokenizer: (RiggedPrompter if tokenizer else Prompter)(
-        file, tokenizer
-    )
+    def prompter(file, tokenizer):
+        return (RiggedPrompter if tokenizer else Prompter)(file, tokenizer)
+
+    def bind_narrowly(settings, bind=run.bind):
+        """So that a client which stops reading is felt after a few tokens."""
+        listener = bind(settings)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 15)
+        return listener
+
+    engine_service.Prompter, run.bind = prompter, bind_narrowly
     main()

@@ -98,8 +98,12 @@ class Server:
 
     @property
     def worker(self):
-        [worker] = self.front.children()
-        return worker
+        """None while there is none. Other children try out grammars."""
+        for child in self.front.children():
+            with suppress(psutil.NoSuchProcess):
+                if "esker.server.worker" in child.cmdline():
+                    return child
+        return None
 
     def script(self, *replies):
         """What the next generations say, in place of any that are still unused.

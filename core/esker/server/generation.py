@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable
 from itertools import zip_longest
 
-from ..api.prompting import Order, ReplyParser
 from ..chat.events import Ended, Event
+from ..chat.order import Order
+from ..chat.parser import ReplyParser
 from ..errors import EskerError
 from .bugs import report_bug
 from .service import Progress, WorkerError

@@ -4,15 +4,15 @@ import time
 from dataclasses import dataclass
 
 from ..api.figures import describe
-from ..api.prompting import Order
 from ..api.runtime import Runtime
+from ..chat.order import Order
 from ..engine.job import Job
 from ..errors import EskerError
 from .bugs import report_bug
 from .service import WorkerError
 from .wire import Outcome, Update
 
-_REPORT_SECONDS = 0.03
+_REPORT_SECONDS = 0.05
 """Tokens are sent together, since each message wakes the front on a core that the engine needs."""
 
 

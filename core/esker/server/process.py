@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import psutil
 
@@ -28,7 +28,8 @@ class WorkerProcess(asyncio.Protocol):
 
     async def start(self, load: Load) -> None:
         ours, theirs = socket.socketpair()
-        with theirs:
+        with theirs, ExitStack() as unless_started:
+            unless_started.enter_context(ours)
             self._process = subprocess.Popen(
                 [*WORKER_COMMAND, str(theirs.fileno())],
                 stdin=subprocess.PIPE,
@@ -37,6 +38,7 @@ class WorkerProcess(asyncio.Protocol):
                 env={k: v for k, v in os.environ.items() if k.upper() != "ESKER_API_KEY"},
                 process_group=0,  # out of Ctrl-C's reach
             )
+            unless_started.pop_all()
         self._watchdog = Watchdog(self._process.pid, load.settings.stall_timeout)
         loop = asyncio.get_running_loop()
         self._transport, _ = await loop.create_connection(lambda: self, sock=ours)

@@ -5,11 +5,8 @@ import gc
 import logging
 import signal
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
-
-import uvicorn
 
 from ..api.loading import find_model
 from ..formats import ModelFile
@@ -17,6 +14,7 @@ from ..formats.progress import printable
 from ..host.settings import Settings
 from .app import build_app
 from .engine_service import EngineService
+from .http_server import HttpServer
 from .listener import bind, listen
 from .wire import Load, Ready
 
@@ -24,9 +22,6 @@ log = logging.getLogger(__name__)
 
 DRAIN_SECONDS, SAVE_SECONDS = 10.0, 75.0
 """With the last answers, these stay under the 90 s after which systemd kills a service."""
-_LAST_ANSWER_SECONDS = 2
-_KEEP_ALIVE_SECONDS = 120
-"""Longer than clients keep a connection, so that none is closed just as it is used again."""
 
 
 def serve(model: str | None, settings: Settings) -> None:
@@ -38,38 +33,12 @@ def serve(model: str | None, settings: Settings) -> None:
         asyncio.run(_serve(listener, file, load, settings))
 
 
-class _Http(uvicorn.Server):
-    """Without uvicorn's own signal handlers, and its timer, which would wake an idle server."""
-
-    def __init__(self, config: uvicorn.Config) -> None:
-        super().__init__(config)
-        self.closing = asyncio.Event()
-
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield
-
-    async def main_loop(self) -> None:
-        await self.closing.wait()
-
-
 async def _serve(listener: socket.socket, file: ModelFile, load: Load, settings: Settings) -> None:
     signals = _catch_signals()
     service = EngineService(file, load)
-    config = uvicorn.Config(
-        build_app(service, settings),
-        http="h11",  # it bounds the size of headers
-        lifespan="off",
-        log_config=None,
-        log_level=logging.CRITICAL,  # its lines quote requests
-        access_log=False,
-        proxy_headers=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=_LAST_ANSWER_SECONDS,
-    )
     service.on_ready = partial(_announce, listen(listener), service.model_name)
+    http = HttpServer(build_app(service, settings))
     gc.freeze()
-    http = _Http(config)
     answering = asyncio.create_task(http.serve([listener]))
     supervising = asyncio.create_task(service.supervisor.run())
     stopping = asyncio.create_task(_stop_on_signals(service, signals))

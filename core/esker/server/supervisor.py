@@ -71,7 +71,10 @@ class Supervisor:
         if _identity(self._load.path) != self._file_identity:  # the front has the old tokenizer
             raise EskerError(f"{self._load.path} has changed. Start the server again.")
         worker = WorkerProcess(self._heard)
-        await worker.start(self._load)
+        try:
+            await worker.start(self._load)
+        except OSError as error:
+            return self._note_end(Fault(f"The engine cannot start: {error}. Check the limits."))
         self._worker = worker
         try:
             if self._stopped.is_set():

@@ -3,11 +3,12 @@
 import pickle
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from ..api.prompting import Order
+from ..chat.order import Order
 from ..engine.job import FinishReason, TokenLogprobs
 from ..errors import EskerError
 from ..experts import ExpertCounts

@@ -8,12 +8,12 @@ import signal
 import socket
 import sys
 import threading
-from collections import deque
 from contextlib import suppress
 
 import psutil
 
 from ..api.loading import start_runtime
+from ..api.runtime import Runtime
 from ..errors import DeviceError, EskerError
 from ..formats import read_gguf
 from .bugs import report_bug
@@ -41,42 +41,48 @@ class _Link:
         self._socket = socket.socket(fileno=descriptor)
         self._socket.set_inheritable(False)
         self._frames = Frames()
-        self._commands: deque[Command] = deque()
 
     def send(self, notice: Notice) -> None:
         self._socket.sendall(frame(notice))
 
-    def receive(self, patience: float | None) -> Command | None:
-        while not self._commands and select.select([self._socket], [], [], patience)[0]:
-            if not (data := self._socket.recv(1 << 16)):
+    def receive(self, patience: float | None) -> list[Command]:
+        """Returns at the first whole command, so a flood of them cannot stop the rounds."""
+        commands: list[Command] = []
+        while not commands and select.select([self._socket], [], [], patience)[0]:
+            if not (data := self._socket.recv(1 << 20)):
                 raise ConnectionResetError
-            self._commands.extend(self._frames.push(data))
-        return self._commands.popleft() if self._commands else None
+            commands += self._frames.push(data)
+        return commands
 
 
 def _work(link: _Link, load: Load) -> None:
     runtime = start_runtime(read_gguf(load.path), load.settings, serving=True)
-    jobs, plan = Jobs(runtime), runtime.plan
+    jobs = Jobs(runtime)
     gc.freeze()  # so that no step pays for a walk over the model's objects
-    link.send(Ready(plan.device, runtime.device.info.name, plan.context, plan.sequences))
+    link.send(_ready(runtime))
     heartbeat = load.settings.stall_timeout / CHECKS
     while True:
-        match link.receive(0 if jobs.busy else heartbeat):
-            case Submit(number, order):
-                if refusal := jobs.submit(number, order):
-                    link.send(Report([refusal]))
-            case Cancel(number):
-                jobs.cancel(number)
-            case SlotCall() as call:
-                link.send(answer(call, runtime))
-            case Stop():
-                runtime.close()
-                return
-            case None if jobs.busy:
-                if updates := jobs.advance():
-                    link.send(Report(updates))
-            case None:
-                link.send(Report([]))
+        for command in link.receive(0 if jobs.busy else heartbeat):
+            match command:
+                case Submit(number, order):
+                    if refusal := jobs.submit(number, order):
+                        link.send(Report([refusal]))
+                case Cancel(number):
+                    jobs.cancel(number)
+                case SlotCall():
+                    link.send(answer(command, runtime))
+                case Stop():
+                    runtime.close()
+                    return
+        if not jobs.busy:
+            link.send(Report([]))
+        elif updates := jobs.advance():
+            link.send(Report(updates))
+
+
+def _ready(runtime: Runtime) -> Ready:
+    plan = runtime.plan
+    return Ready(plan.device, runtime.device.info.name, plan.context, plan.sequences)
 
 
 def _fault(error: Exception) -> Fault:
@@ -105,7 +111,7 @@ def main() -> int:
         signal.signal(number, lambda *_: None)
     link = _Link(int(sys.argv[1]))
     try:
-        load = link.receive(None)
+        [load] = link.receive(None)
         assert isinstance(load, Load)
         logging.basicConfig(format="esker: %(message)s")
         logging.getLogger("esker").setLevel(load.log_level)
