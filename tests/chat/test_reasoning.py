@@ -1,6 +1,7 @@
 """Thinking switches, the split of reasoning from the answer, and recommended sampling."""
 
 import logging
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,9 +10,12 @@ import pytest
 
 from esker.api.recommended import RecommendedSampling
 from esker.api.runtime import Runtime
-from esker.chat.reasoning import ReplyDecoder
+from esker.chat.parser import TextParser
+from esker.chat.reasoning import thinking_after
+from esker.chat.request import Request
 from esker.formats import ModelFile, Tokenizer
 from tests.api.rig import model_file, open_engine, save
+from tests.chat.chat_rig import Read
 from tests.cli.shell import ON_CPU, esker
 from tests.formats.samples import one_line_error, tokenizer_file
 
@@ -69,11 +73,13 @@ def prompt_of(job, tokenizer):
     ],
 )
 def test_reasoning_is_told_from_the_answer(tokenizer, prompt, output, reasoning, text):
-    decoder = ReplyDecoder(tokenizer, prompt and tokenizer.encode(prompt, special=True))
-    parts = [part for token in tokenizer.encode(output) for part in decoder.push(token)]
-    parts += decoder.flush()
-    found = ["".join(piece for kind, piece in parts if kind == k) for k in ("reasoning", "text")]
-    assert found == [reasoning, text]
+    thinking = (
+        thinking_after(tokenizer.encode(prompt, special=True), tokenizer) if prompt else False
+    )
+    parser = TextParser(tokenizer, Request(), thinking, None, fills_context=False)
+    events = [event for token in tokenizer.encode(output) for event in parser.push(token)]
+    read = Read(events + parser.finish("stop"))
+    assert (read.reasoning, read.text) == (reasoning, text)
 
 
 def test_a_reply_streams_its_answer_or_both_kinds(jobs):
@@ -84,6 +90,15 @@ def test_a_reply_streams_its_answer_or_both_kinds(jobs):
         assert kinds == sorted(kinds) and set(kinds) == {"reasoning", "text"}
         assert (reply.reasoning, reply.text) == ("Let me\nsee.", "Yes.")
         assert engine.complete("<think>").text == SCRIPT.removesuffix("<|im_end|>")
+
+
+def test_a_chat_reads_only_what_is_new():
+    with open_engine(model_file()) as engine:
+        history = [{"role": "user", "content": "Hello there. " * 20}]
+        first = engine.chat(history, max_tokens=5, seed=1)
+        second = engine.chat([*history, first.message, *HELLO], max_tokens=1)
+        cached = int(re.search(r"\((\d+) cached", engine.describe(second))[1])
+    assert cached >= first.prompt_tokens > 100
 
 
 def test_switches_reach_the_template_only_when_given(jobs, tokenizer):

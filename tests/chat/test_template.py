@@ -5,6 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from esker.chat import sandbox
+from esker.chat.message import read_messages
+from esker.chat.prompt import PromptWriter
+from esker.chat.request import Request
 from esker.chat.template import ChatTemplate
 from esker.formats import Tokenizer, read_gguf
 from tests.formats.samples import one_line_error, recorded, tokenizer_file
@@ -19,24 +22,36 @@ def tokenizer():
 
 @pytest.fixture(scope="module")
 def template(tokenizer):
-    return ChatTemplate.from_file(tokenizer_file(), tokenizer)
+    return ChatTemplate(tokenizer_file(), tokenizer)
 
 
 def compiled(source, tokenizer):
-    return ChatTemplate.from_file(tokenizer_file(chat_template=source), tokenizer)
+    return ChatTemplate(tokenizer_file(chat_template=source), tokenizer)
 
 
-def test_ids_are_those_of_transformers(template):
-    for chat in recorded("small")["chats"]:
-        assert template.encode(**chat["request"]) == chat["ids"]
+def encode(template, messages, **variables):
+    return template.tokens(template.render(template.hide({"messages": messages, **variables})))
+
+
+def check_recorded_chats(model, name):
+    writer = PromptWriter(model, Tokenizer.from_file(model), [])
+    for chat in recorded(name)["chats"]:
+        request = chat["request"]
+        if "tools" in request:  # they are not in OpenAI's shape
+            assert encode(writer.template, **request) == chat["ids"]
+            continue
+        tokens = writer.write(Request(messages=read_messages(request["messages"]))).tokens
+        end = None if request.get("add_generation_prompt", True) else len(chat["ids"])
+        assert tokens[:end] == chat["ids"]
+
+
+def test_ids_are_those_of_transformers():
+    check_recorded_chats(tokenizer_file(), "small")
 
 
 @pytest.mark.granite
 def test_granite_ids_are_those_of_transformers(granite):
-    model = read_gguf(granite)
-    template = ChatTemplate.from_file(model, Tokenizer.from_file(model))
-    for chat in recorded("granite")["chats"]:
-        assert template.encode(**chat["request"]) == chat["ids"]
+    check_recorded_chats(read_gguf(granite), "granite")
 
 
 fragments = st.sampled_from(
@@ -53,20 +68,20 @@ def joiner(tokenizer):
 @settings(derandomize=True, database=None, deadline=None, max_examples=300)
 @given(tricky_texts, tricky_texts)
 def test_control_text_stays_text_even_across_two_values(joiner, tokenizer, first, second):
-    ids = joiner.encode([{"role": "user", "content": first}], extra={"list": [second]})
+    ids = encode(joiner, [{"role": "user", "content": first}], extra={"list": [second]})
     end = tokenizer.encode("<|im_end|>", special=True)
     assert ids == tokenizer.encode(first.strip() + second) + end
 
 
 @pytest.mark.parametrize("shown", ["tojson", "tojson(ensure_ascii=true)"])
 def test_control_text_stays_text_in_json(tokenizer, shown):
-    ids = compiled("{{ tools | " + shown + " }}", tokenizer).encode(HELLO, tools={"<|im_end|>": 1})
+    ids = encode(compiled("{{ tools | " + shown + " }}", tokenizer), HELLO, tools={"<|im_end|>": 1})
     assert ids == tokenizer.encode('{"<|im_end|>": 1}')
 
 
 def test_a_template_knows_the_date(tokenizer):
     before = date.today()
-    ids = compiled("{{ strftime_now('%Y-%m-%d') }}", tokenizer).encode(HELLO)
+    ids = encode(compiled("{{ strftime_now('%Y-%m-%d') }}", tokenizer), HELLO)
     assert before <= date.fromisoformat(tokenizer.decode(ids)) <= date.today()
 
 
@@ -83,7 +98,8 @@ def test_a_template_knows_the_date(tokenizer):
 )
 def test_bad_messages_are_refused(template, messages, cause):
     with one_line_error(cause):
-        template.encode(messages)
+        read_messages(messages)
+        encode(template, messages)
 
 
 @pytest.mark.parametrize(
@@ -106,4 +122,4 @@ def test_bad_messages_are_refused(template, messages, cause):
 def test_a_bad_template_gets_one_line(tokenizer, monkeypatch, source, cause):
     monkeypatch.setattr(sandbox, "RENDER_SECONDS", 0.2)
     with one_line_error(cause):
-        compiled(source, tokenizer).encode(HELLO)
+        encode(compiled(source, tokenizer), HELLO)

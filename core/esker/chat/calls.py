@@ -16,8 +16,8 @@ class CallSplitter:
 
     def __init__(self, form: ChatFormat, tools: Sequence[Tool], tags: Tags) -> None:
         self._new_reader = lambda: form.reader(tools, tags)
-        self._opener = tags.in_reply(form.opener)
-        self._lookout = Lookout([self._opener])
+        self._lookout = Lookout([*map(tags.in_reply, form.openers)])
+        self._opener = ""
         self._reader: CallReader | None = None
         self._spaces = ""
         self._undecided: str | None = None
@@ -43,7 +43,7 @@ class CallSplitter:
                 clear, opener, text = self._lookout.push(text)
                 yield from self._text(clear)
                 if opener:
-                    self._reader, self._undecided = self._new_reader(), ""
+                    self._reader, self._opener, self._undecided = self._new_reader(), opener, ""
 
     def flush(self) -> Iterator[Piece]:
         undecided = "" if self._undecided is None else self._opener + self._undecided

@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from .limits import too_deep
@@ -28,17 +29,24 @@ def template_tool(tool: Tool) -> dict[str, Any]:
     return {"type": "function", "function": function}
 
 
+def with_reasoning_apart(message: Message) -> Message:
+    """Some clients send it back inside the text, where its tags would now be only text."""
+    inline = _INLINE_REASONING.match(message.content)
+    if message.role != "assistant" or message.reasoning or not inline:
+        return message
+    return replace(
+        message, content=message.content[inline.end() :], reasoning=inline[1].strip("\n")
+    )
+
+
 def _message(message: Message) -> dict[str, Any]:
     role = "system" if message.role in _INSTRUCTING else message.role
-    content, reasoning = message.content, message.reasoning
-    if role == "assistant" and not reasoning and (inline := _INLINE_REASONING.match(content)):
-        content, reasoning = content[inline.end() :], inline[1].strip("\n")
     extras = {
-        "reasoning_content": reasoning,
+        "reasoning_content": message.reasoning,
         "tool_calls": [_call(call) for call in message.tool_calls],
         "tool_call_id": message.tool_call_id,
     }
-    return {"role": role, "content": content, **{k: v for k, v in extras.items() if v}}
+    return {"role": role, "content": message.content, **{k: v for k, v in extras.items() if v}}
 
 
 def _call(call: ToolCall) -> dict[str, Any]:

@@ -45,11 +45,11 @@ class ChatFormat:
     name: str
     signs: Sequence[str]
     """A template that holds all of these has this format. Of several, the most signs win."""
-    opener: str
-    """The tag that begins a call."""
+    openers: Sequence[str]
+    """The tags that begin a call. A call that is required begins with the first."""
     reader: Callable[[Sequence[Tool], Tags], CallReader]
     grammar: Callable[[Sequence[Tool], Tags, bool], str]
-    """Rules in llguidance's Lark, where `calls` is all that follows the first opener.
+    """Rules in llguidance's Lark, where `calls` is all that follows a reply's first opener.
 
     The flag allows several calls. A tool that is not strict takes any arguments. A ValueError
     says why a schema cannot be enforced.
@@ -60,6 +60,9 @@ class ChatFormat:
     They come in OpenAI's shape. A call's `arguments` are an object, and its `written` is their
     JSON text as the model probably spelled it. Tags that this adds become tokens.
     """
+
+    def opening_tokens(self, tags: Mapping[str, int]) -> frozenset[int]:
+        return frozenset(tags[opener] for opener in self.openers if opener in tags)
 
 
 def json_term(schema: Mapping[str, Any]) -> str:

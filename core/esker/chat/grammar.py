@@ -9,8 +9,9 @@ from ..formats.tokenizer import well_formed
 from .format import ChatFormat, Tags, json_term
 from .gbnf import gbnf_as_lark
 from .limits import check_enforced_size
-from .matcher import GrammarError, Matcher
+from .matcher import GrammarError
 from .request import Request, Tool
+from .trial import try_grammar
 
 
 def checked_grammar(request: Request, form: ChatFormat | None, tokenizer: Tokenizer) -> str | None:
@@ -33,6 +34,8 @@ def checked_grammar(request: Request, form: ChatFormat | None, tokenizer: Tokeni
 def _checked(
     request: Request, form: ChatFormat | None, tools: Sequence[Tool], tokenizer: Tokenizer
 ) -> str:
+    if not tokenizer.end_tokens:
+        raise GrammarError("the model has no token that ends a reply")
     try:
         check_enforced_size([tool.parameters for tool in tools if tool.strict])
         parts = _parts(request, form, tools, Tags(tokenizer.tags))
@@ -40,7 +43,7 @@ def _checked(
     except (ValueError, RecursionError) as error:
         raise GrammarError(error) from error
     grammar = json.dumps({"grammars": named})
-    Matcher(tokenizer, grammar).mask()
+    try_grammar(grammar, tokenizer.tags.values())
     return grammar
 
 
@@ -51,15 +54,24 @@ def _parts(
     answer = None if request.must_call else _answer(request)
     if form is None:
         return {"answer": answer or ""}
-    opener = tags.in_grammar(form.opener)
+    openers = [*map(tags.in_grammar, form.openers)]
     several = request.parallel_tool_calls and request.named_tool is None
     calls = {"calls": "start: calls\n" + form.grammar(tools, tags, several)}
     if request.must_call:
-        return {"reply": f"start: {opener} @calls", **calls}
+        return {"reply": f"start: {openers[0]} @calls", **calls}
     if answer:
-        return {"reply": f"start: {opener} @calls | @answer", **calls, "answer": answer}
-    lead = f"lead: TEXT {opener}" if form.opener in tags.ids else f"lead[lazy]: TEXT {opener}"
-    return {"reply": f"start: TEXT | lead @calls\n{lead}\nTEXT: /(?s:.*)/", **calls}
+        either = f"start: ({' | '.join(openers)}) @calls | @answer"
+        return {"reply": either, **calls, "answer": answer}
+    return {"reply": _text_then_calls(form.openers, tags), **calls}
+
+
+def _text_then_calls(openers: Sequence[str], tags: Tags) -> str:
+    leads = [f"TEXT {tags.in_grammar(opener)}" for opener in openers if opener in tags.ids]
+    rules = ["TEXT: /(?s:.*)/"]
+    if spelled := [tags.in_grammar(opener) for opener in openers if opener not in tags.ids]:
+        leads.append("spelled")
+        rules.append(f"spelled[lazy]: TEXT ({' | '.join(spelled)})")
+    return "\n".join([f"start: TEXT | ({' | '.join(leads)}) @calls", *rules])
 
 
 def _answer(request: Request) -> str | None:

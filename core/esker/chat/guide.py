@@ -22,17 +22,17 @@ class Rules:
     """The tokens after which the reasoning is closed."""
     grammar: str | None = None
     """For all that follows the reasoning."""
-    call: int | None = None
-    """The token that opens a tool call."""
+    openers: frozenset[int] = frozenset()
+    """The tokens that open a tool call."""
     may_call: bool = True
 
 
 class ReplyGuide:
     def __init__(self, tokenizer: Tokenizer, rules: Rules) -> None:
         self._tokenizer, self._budget = tokenizer, rules.budget
-        self._phase = Phase(tokenizer, rules.thinking, rules.call if rules.may_call else None)
+        self._phase = Phase(tokenizer, rules.thinking, rules.openers if rules.may_call else ())
         self._matcher = Matcher(tokenizer, rules.grammar) if rules.grammar else None
-        banned = set() if rules.may_call else {rules.call}
+        banned = () if rules.may_call else rules.openers
         self._in_answer = self._all_but(banned)
         # Ending the turn there would leave the grammar without its answer.
         self._in_reasoning = self._all_but(

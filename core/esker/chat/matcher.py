@@ -1,7 +1,8 @@
 """llguidance, which says what a grammar allows next."""
 
+import re
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
@@ -15,13 +16,14 @@ if TYPE_CHECKING:
     from llguidance import LLTokenizer
 
 # Counts of work, not of time, so a grammar is taken or refused alike on every machine.
-_LIMITS = {
+LIMITS: dict[str, Any] = {
     "initial_lexer_fuel": 4_000_000,
     "max_grammar_size": 200_000,
     "step_lexer_fuel": 1_000_000,
     "step_max_items": 200_000,
     "max_items_in_row": 4_000,
     "max_lexer_states": 100_000,
+    "verbose_errors": False,
 }
 
 _vocabularies: "WeakKeyDictionary[Tokenizer, LLTokenizer]" = WeakKeyDictionary()
@@ -29,8 +31,7 @@ _building = threading.Lock()
 
 
 class GrammarError(EskerError):
-    def __init__(self, cause: object) -> None:
-        super().__init__(cause)
+    """Its argument is the cause."""
 
     def __str__(self) -> str:
         return (
@@ -39,19 +40,28 @@ class GrammarError(EskerError):
         )
 
 
+def cause_of(error: str) -> str:
+    """Without its place in a grammar that the user never saw."""
+    if error.startswith("NoExtension"):
+        return "it allows no text from here on"
+    cause = re.split(r"\n\s*\d+ \||<non-verbose/>", error)[0]
+    cause = re.sub(r"at \d+\(\d+\): |failed to compile JSON schema: ", "", cause)
+    return cause and line(cause.partition(". Enable '")[0])
+
+
 class Matcher:
     def __init__(self, tokenizer: Tokenizer, grammar: str) -> None:
         from llguidance import LLMatcher, LLParserLimits
 
-        limits = LLParserLimits(**_LIMITS, precompute_large_lexemes=True, verbose_errors=False)
+        limits = LLParserLimits(**LIMITS)
         self._matcher = LLMatcher(_vocabulary(tokenizer), grammar, log_level=0, limits=limits)
-        self._end_tokens = tokenizer.end_tokens
+        self._end_tokens, self._words = tokenizer.end_tokens, -(-len(tokenizer) // 32)
         self._check()
 
     def mask(self) -> NDArray[np.uint32]:
         mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint32)
         self._check()
-        return mask
+        return mask[: self._words]
 
     def accept(self, token: int) -> None:
         if token in self._end_tokens and self._matcher.is_accepting():
@@ -61,7 +71,7 @@ class Matcher:
 
     def _check(self) -> None:
         if self._matcher.is_error():
-            raise GrammarError(self._matcher.get_error())
+            raise GrammarError(cause_of(self._matcher.get_error()))
 
 
 class _Vocabulary:
@@ -83,8 +93,6 @@ class _Vocabulary:
 def _vocabulary(tokenizer: Tokenizer) -> "LLTokenizer":
     from llguidance import LLTokenizer, TokenizerWrapper
 
-    if not tokenizer.end_tokens:
-        raise GrammarError("the model has no token that ends a reply")
     with _building:
         if tokenizer not in _vocabularies:
             wrapper = TokenizerWrapper(_Vocabulary(tokenizer))

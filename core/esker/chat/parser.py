@@ -47,11 +47,12 @@ class TextParser(ReplyParser):
         self._tokenizer, self._request = tokenizer, request
         self._stream = tokenizer.stream()
         self._tags = {token: tag for tag, token in tokenizer.tags.items()}
-        self._opener = tokenizer.tags.get(form.opener) if form else None
-        self._phase = Phase(tokenizer, thinking, self._opener)
+        self._openers = form.opening_tokens(tokenizer.tags) if form else frozenset()
+        self._phase = Phase(tokenizer, thinking, self._openers)
         self._splitter = CallSplitter(form, request.tools, Tags(tokenizer.tags)) if form else None
         self._stops = Lookout(request.stop)
-        self._droppable = len(GAP) if thinking and not request.continues else 0
+        resumes = request.continues and request.messages[-1].reasoning
+        self._droppable = len(GAP) if thinking and not resumes else 0
         self._breaks = ""
         self._calls = 0
         self._ended = False
@@ -106,12 +107,12 @@ class TextParser(ReplyParser):
 
     def _answer(self, token: int, logprobs: TokenLogprobs | None) -> Iterator[Event]:
         text = self._stream.push(token)
-        if self._splitter and token in self._tags and (text or token == self._opener):
+        if self._splitter and token in self._tags and (text or token in self._openers):
             tag = self._tags[token]
             text = (text.removesuffix(tag) or self._stream.flush()) + TOKEN_SIGN + tag
         shown = self._past_gap(text)
         is_gap = bool(text) and not shown
-        in_call = token == self._opener or (self._splitter and self._splitter.in_call)
+        in_call = token in self._openers or (self._splitter and self._splitter.in_call)
         if logprobs and not is_gap and not in_call:
             likeliest = [self._candidate(*each) for each in logprobs.likeliest]
             yield Logprob(self._candidate(token, logprobs.logprob), likeliest)

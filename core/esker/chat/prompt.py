@@ -8,13 +8,13 @@ from typing import Any
 
 from ..errors import EskerError
 from ..formats import ModelFile, Tokenizer
-from .conversation import template_messages, template_tool
+from .conversation import template_messages, template_tool, with_reasoning_apart
 from .disguise import CUT, INSTRUCTION
 from .format import ChatFormat, format_of
 from .habits import Habits
-from .reasoning import OPEN, thinking_after
+from .reasoning import CLOSE, OPEN, thinking_after
 from .recent import Recent
-from .request import Request
+from .request import Request, Tool
 from .template import ChatTemplate
 
 _DATED_CONVERSATIONS = 4096
@@ -88,10 +88,13 @@ class PromptWriter:
                 "No chat format knows how this model calls tools."
                 " Leave the tools out, or install a plugin for its template."
             )
-        messages = template_messages(request.messages)
+        given = request.messages
+        if self.template.mentions(CLOSE):
+            given = [*map(with_reasoning_apart, given)]
+        messages = template_messages(given)
         if all(each["role"] != "user" for each in messages) and self._habits.needs_a_user:
             messages.insert(messages[0]["role"] == "system", {"role": "user", "content": ""})
-        tools = [template_tool(tool) for tool in request.tools] or None
+        tools = [template_tool(tool) for tool in self._tools_shown(request)] or None
         variables = self.template.hide({"messages": messages, "tools": tools})
         for message in variables["messages"][1:]:
             if message["role"] == "system" and not self._habits.takes_late_instructions:
@@ -99,6 +102,12 @@ class PromptWriter:
         if self.format:
             self.format.adapt(variables)
         return variables
+
+    def _tools_shown(self, request: Request) -> Sequence[Tool]:
+        """Forbidden ones stay, to keep the prefix, if the tokens that call them can be banned."""
+        openers = self.format.openers if self.format else ()
+        can_ban = all(opener in self._tokenizer.tags for opener in openers)
+        return [tool for tool in request.tools if tool.listed and (request.may_call or can_ban)]
 
     def _smuggle(self, instruction: dict[str, Any]) -> None:
         """As a user's, it would make the template drop the reasoning before it."""

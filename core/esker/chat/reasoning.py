@@ -1,6 +1,6 @@
 """Tells a model's reasoning from its answer."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ..formats import Tokenizer
 
@@ -21,9 +21,11 @@ def thinking_after(prompt: Sequence[int], tokenizer: Tokenizer) -> bool | None:
 class Phase:
     """Goes by the tags' tokens, so an answer may spell them out, or quote them once begun."""
 
-    def __init__(self, tokenizer: Tokenizer, thinking: bool | None, call: int | None) -> None:
-        """`call` opens a tool call. Models do begin one without closing their reasoning."""
-        self._tokenizer, self._call = tokenizer, call
+    def __init__(
+        self, tokenizer: Tokenizer, thinking: bool | None, openers: Collection[int]
+    ) -> None:
+        """`openers` begin a tool call. Models do begin one without closing their reasoning."""
+        self._tokenizer, self._openers = tokenizer, openers
         self.open, self.close = tokenizer.tags.get(OPEN), tokenizer.tags.get(CLOSE)
         self.reasoning = bool(thinking) and self.close is not None
         self.may_open = thinking is None and None not in (self.open, self.close)
@@ -34,7 +36,7 @@ class Phase:
         """Whether it is the tag that opens or closes the reasoning."""
         opens, self.may_open = self.may_open and token == self.open, False
         closes = self.reasoning and token == self.close
-        calls = token == self._call and self.at_line_start
+        calls = token in self._openers and self.at_line_start
         self.reasoning = opens or (self.reasoning and not closes and not calls)
         self.reasoning_tokens += self.reasoning or closes
         if self.reasoning:

@@ -16,6 +16,8 @@ class Tool:
     """A JSON schema."""
     strict: bool = False
     """Whether its arguments are enforced even when the model is free not to call it."""
+    listed: bool = True
+    """Whether the template shows it. One that a message describes need not change the prefix."""
 
 
 @dataclass(frozen=True)

@@ -20,17 +20,17 @@ def rules_for(
         raise EskerError(
             "A schema or grammar ends the reply, so its end cannot be ignored. Drop one."
         )
-    call = tokenizer.tags.get(form.opener) if form else None
+    openers = form.opening_tokens(tokenizer.tags) if form else frozenset()
     budget = _budget(request, prompt, limit)
     if budget is None and grammar:
         budget = 0
-    if budget is None and (request.may_call or call is None):
+    if budget is None and (request.may_call or not openers):
         return None
     return Rules(
         thinking=prompt.thinking,
         budget=budget,
         grammar=grammar,
-        call=call,
+        openers=openers,
         may_call=request.may_call,
     )
 

@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from esker.chat import CallArguments, Tool, json_term
 
@@ -43,28 +42,24 @@ def read_call(scan: Scanner) -> Reading[bool]:
         return False
     if arguments or not argued:
         yield scan.arguments(_unwrapped("".join(arguments)))
-    yield from scan.take_spaced("}")
+    while (yield from scan.take_spaced("}")):  # small models write one too many
+        pass
     return True
 
 
-def written_call(function: Mapping[str, Any]) -> str:
-    name = json.dumps(function["name"], ensure_ascii=False)
-    return f'{{"name": {name}, "arguments": {function["written"]}}}'
-
-
-def call_rule(tools: Sequence[Tool]) -> str:
-    return "call: " + "\n | ".join(_alternatives(tools)) + "\n"
-
-
-def literal(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
-
-
-def _alternatives(tools: Sequence[Tool]) -> Iterator[str]:
+def call_rule(tools: Sequence[Tool], frame: Callable[[str], tuple[str, str]]) -> str:
+    """`frame` gives the text before and after the arguments, for a tool's name."""
+    alternatives = []
     for tool in tools:
-        head = f'{{"name": {literal(tool.name)}, "arguments": '
-        schema = {**tool.parameters, "type": "object"} if tool.strict else {"type": "object"}
-        yield f'{literal(head)} {json_term(schema)} "}}"'
+        before, after = frame(tool.name)
+        schema = {**(tool.parameters if tool.strict else {}), "type": "object"}
+        alternatives.append(f"{quoted(before)} {json_term(schema)} {quoted(after)}")
+    return "call: " + " | ".join(alternatives)
+
+
+def quoted(text: str) -> str:
+    """For JSON, and for a grammar."""
+    return json.dumps(text, ensure_ascii=False)
 
 
 def _unwrapped(text: str) -> str:
@@ -77,13 +72,10 @@ def _unwrapped(text: str) -> str:
 def _decoded(text: str) -> str | None:
     """A string's content, with any half of a character left as its escape."""
     try:
-        return (
-            str(json.loads(text)).encode(errors="backslashreplace").decode()
-            if text[:1] == '"'
-            else None
-        )
+        content: str | None = json.loads(text) if text.startswith('"') else None
     except ValueError:
         return None
+    return content and content.encode(errors="backslashreplace").decode()
 
 
 def _read_string(scan: Scanner) -> Reading[str | None]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from esker.chat import ChatFormat, Tags, Tool, Verbatim
 
-from .json_calls import call_rule, read_call
+from .json_calls import call_rule, quoted, read_call
 from .scanner import Reading, Scanner
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
@@ -30,8 +30,12 @@ def _reader(tools: Sequence[Tool], tags: Tags) -> Scanner:
     return Scanner(read)
 
 
+def _frame(name: str) -> tuple[str, str]:
+    return f'{{"name": {quoted(name)}, "arguments": ', "}"
+
+
 def _grammar(tools: Sequence[Tool], tags: Tags, several: bool) -> str:
-    return blocks_rule(tags, several) + call_rule(tools)
+    return blocks_rule(tags, several) + call_rule(tools, _frame)
 
 
 def _adapt(variables: dict[str, Any]) -> None:
@@ -42,8 +46,8 @@ def _adapt(variables: dict[str, Any]) -> None:
 
 QWEN_JSON = ChatFormat(
     name="qwen-json",
-    signs=(OPEN, "arguments"),
-    opener=OPEN,
+    signs=(OPEN, '"arguments": '),
+    openers=(OPEN,),
     reader=_reader,
     grammar=_grammar,
     adapt=_adapt,

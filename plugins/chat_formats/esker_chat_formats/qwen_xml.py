@@ -49,7 +49,7 @@ def _spellings(text: str) -> Iterator[str]:
 QWEN_XML = ChatFormat(
     name="qwen-xml",
     signs=(OPEN, "<function=", "<parameter="),
-    opener=OPEN,
+    openers=(OPEN,),
     reader=_reader,
     grammar=_grammar,
     adapt=_adapt,

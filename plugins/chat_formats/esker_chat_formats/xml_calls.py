@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from esker.chat import Tags, Tool
 
+from .json_calls import quoted
 from .qwen_json import CLOSE, OPEN, read_close
 from .scanner import Reading, Scanner
 from .schemas import kind_of, kinds_of, properties_of
@@ -46,7 +47,7 @@ class XmlCalls:
         properties, self._keys = properties_of(schema), set()
         yield scan.arguments("{")
         while key := (yield from self._heading("<parameter=")):
-            yield scan.arguments(", " * bool(self._keys) + _quoted(key) + ": ")
+            yield scan.arguments(", " * bool(self._keys) + quoted(key) + ": ")
             self._keys.add(key)
             declared = properties.get(key, schema.get("additionalProperties"))
             yield from self._read_value(kinds_of(declared, schema))
@@ -61,7 +62,7 @@ class XmlCalls:
         while not (yield from self._value_ends()):
             piece = (yield from scan.some(_MAY_END_VALUE)) or (yield from scan.next())
             if streams:
-                yield scan.arguments(_quoted(piece)[1:-1])
+                yield scan.arguments(quoted(piece)[1:-1])
             else:
                 pieces.append(piece)
         yield scan.arguments('"' if streams else _typed("".join(pieces), kinds))
@@ -96,18 +97,14 @@ class XmlCalls:
         return not (yield from scan.peek())
 
 
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
-
-
 def _typed(text: str, kinds: frozenset[str]) -> str:
     """JSON keeps the model's spelling. What fits no kind is left for the tool to complain of."""
     spelled = _PYTHONIC.get(text.strip(), text.strip())
     try:
         kind = kind_of(json.loads(spelled, parse_constant=_refuse))
     except (ValueError, RecursionError):
-        return _quoted(text)
-    return _quoted(text) if "string" in kinds and kind not in kinds - {"string"} else spelled
+        return quoted(text)
+    return quoted(text) if "string" in kinds and kind not in kinds - {"string"} else spelled
 
 
 def _refuse(constant: str) -> NoReturn:

@@ -5,7 +5,7 @@ from typing import Any
 
 from esker.chat import Tool, json_term
 
-from .json_calls import literal
+from .json_calls import quoted
 from .schemas import kinds_of, rerooted, target
 
 _END = r'"\n</parameter>\n"'
@@ -20,17 +20,25 @@ _ONLY_FOR_JSON = {
     *("propertyNames", "minProperties", "maxProperties", "dependentRequired", "dependentSchemas"),
 }
 _STRING_LOGIC = {"allOf", "not", "if"}
+_PLAIN_WORDS = {"type", "title", "description", "default", "examples"}
+_FRACTION = r"\s*-?[0-9]+[.eE][0-9eE+-]+\s*"
+# Beside JSON of these kinds, a bare string must begin otherwise: the lexer never goes back.
+_STARTS = {"object": r"\{", "array": r"\[", "number": "[0-9-]"}
 _MAX_BRANCHES = 256
 
 
 def call_rule(tools: Sequence[Tool]) -> str:
     rules: list[str] = []
     calls = [
-        f"{literal(f'<function={tool.name}>' + chr(10))} "
+        _heading("function", tool.name)
         + (_arguments(tool, rules) if tool.strict else "any_argument*")
         for tool in tools
     ]
     return "\n".join([f'call: ({" | ".join(calls)}) "</function>"', *rules, _COMMON])
+
+
+def _heading(tag: str, name: str) -> str:
+    return quoted(f"<{tag}={name}>\n") + " "
 
 
 def _arguments(tool: Tool, rules: list[str]) -> str:
@@ -53,7 +61,7 @@ def _arguments(tool: Tool, rules: list[str]) -> str:
         if declared is False or not key or key != key.strip() or ">" in key or "\n" in key:
             raise ValueError(f"this model cannot write the parameter {key!r} of {tool.name}")
         values = " | ".join(_values(_mapping(declared), root, rules))
-        term = f"({literal(f'<parameter={key}>' + chr(10))} ({values}))"
+        term = f"({_heading('parameter', key)}({values}))"
         terms.append(term if key in required else term + "?")
     return " ".join(terms)
 
@@ -61,21 +69,35 @@ def _arguments(tool: Tool, rules: list[str]) -> str:
 def _values(schema: Mapping[str, Any], root: Mapping[str, Any], rules: list[str]) -> list[str]:
     kinds = kinds_of(schema, root)
     if "string" not in kinds:
-        return [f"{json_term(rerooted(schema, root))} {_END}"]
-    values = []
-    for branch in _branches(schema, root):
-        if "string" in (kinds := kinds_of(branch, root)):
-            values.append(f"VALUE_{len(rules)}")
-            rules.append(f"{values[-1]}: ({_bare_string(branch)}) {_END}")
-        if others := kinds - {"string"}:
+        is_flag = kinds == {"boolean"} and schema.keys() <= _PLAIN_WORDS
+        pythonic = [f'("True" | "False") {_END}'] if is_flag else []
+        return [f"{json_term(rerooted(schema, root))} {_END}", *pythonic]
+    branches = _branches(schema, root)
+    if all(branch.keys() <= _PLAIN_WORDS for branch in branches):
+        whole = any("integer" in str(branch.get("type")) for branch in branches)
+        return [_terminal(f"BARE & ~/{_FRACTION}/", rules) if whole else "ANY_VALUE"]
+    unlike = "".join(f" & ~/\\s*{_STARTS[k]}(?s:.*)/" for k in sorted(kinds & _STARTS.keys()))
+    values = [_terminal('"null" | "None"', rules)] if "null" in kinds else []
+    for branch in branches:
+        allowed = kinds_of(branch, root)
+        if "string" in allowed:
+            values.append(_terminal(_bare_string(branch) + unlike, rules))
+        if others := allowed - {"string", "null"}:
             typed = {"allOf": [branch, {"type": sorted(others)}]}
             values.append(f"{json_term(rerooted(typed, root))} {_END}")
     return values
 
 
+def _terminal(value: str, rules: list[str]) -> str:
+    name = f"VALUE_{len(rules)}"
+    rules.append(f"{name}: ({value}) {_END}")
+    return name
+
+
 def _branches(schema: Mapping[str, Any], root: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     """Its alternatives, each free of references and further alternatives at its top."""
-    branches, pending = [], [dict(schema)]
+    branches: list[Mapping[str, Any]] = []
+    pending = [dict(schema)]
     for visits, each in enumerate(pending):
         if visits == _MAX_BRANCHES:
             raise ValueError("a parameter has too many alternatives, or refers to itself")
@@ -89,7 +111,7 @@ def _branches(schema: Mapping[str, Any], root: Mapping[str, Any]) -> list[Mappin
             pending += [{**_mapping(part), **each} for part in parts]
         else:
             branches.append(each)
-    return list(branches)
+    return branches
 
 
 def _bare_string(schema: Mapping[str, Any]) -> str:
@@ -99,7 +121,7 @@ def _bare_string(schema: Mapping[str, Any]) -> str:
         raise ValueError(f"this model's calls cannot follow {min(unsupported)} for a string")
     terms = ["BARE"]
     if isinstance(values := [schema["const"]] if "const" in schema else schema.get("enum"), list):
-        terms.append("(" + " | ".join(literal(v) for v in values if isinstance(v, str)) + ")")
+        terms.append("(" + " | ".join(quoted(v) for v in values if isinstance(v, str)) + ")")
     if schema.keys() & {"minLength", "maxLength"}:
         least, most = schema.get("minLength", 0), schema.get("maxLength")
         if not all(isinstance(count, int) for count in (least, most or 0)):
