@@ -1,5 +1,5 @@
 # Code that is the same for every instruction set is compiled once.
-add_library(esker_cpu_common OBJECT csrc/pool.cpp)
+add_library(esker_cpu_common OBJECT csrc/pool.cpp csrc/seat.cpp)
 set_target_properties(esker_cpu_common PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 add_library(probe MODULE csrc/probe.cpp)

@@ -250,8 +250,10 @@ typedef struct {
 
 typedef struct esker_cpu esker_cpu;
 
-/* NULL if the system refuses that many threads. The calling thread counts as one. */
-ESKER_API esker_cpu* esker_cpu_open(int32_t threads);
+/* NULL if the system refuses that many threads. The calling thread counts as one, and stays where
+ * it is. Thread i starts on cpus[i], and keeps to the `count` CPUs while it is not crowded there.
+ */
+ESKER_API esker_cpu* esker_cpu_open(int32_t threads, const int32_t* cpus, int32_t count);
 ESKER_API void esker_cpu_close(esker_cpu* cpu);
 
 /* What the length of a row of this type must be a multiple of, or 0 if the type is unknown. */

@@ -1,4 +1,4 @@
-// The only file of the backend that calls the operating system.
+// With seat.cpp, all of the backend that calls the operating system.
 //
 // There are no barriers: the caller waits for tasks, never for threads. A thread that has lost its
 // core to another process holds up only the task in its hands, and the others take its share.
@@ -12,6 +12,8 @@
 #include <mutex>
 #include <thread>
 #include <vector>
+
+#include "seat.h"
 
 namespace esker {
 namespace {
@@ -129,8 +131,10 @@ struct Pool::Team {
     if (finished && (unfinished -= finished) == 0) finishing.wake();
   }
 
-  void serve(size_t self) {
+  void serve(size_t self, const std::vector<int32_t>& cpus) {
+    Seat seat(cpus, self);
     for (uint64_t seen = 0; !closing; work(self)) {
+      seat.review();
       idle.wait(kWorkerPatience, [&] { return jobs != seen || closing; });
       seen = jobs;
     }
@@ -146,8 +150,8 @@ struct Pool::Team {
   WaitingRoom idle, finishing;
 };
 
-Pool::Pool(int threads) : team_(std::make_unique<Team>(threads)) {
-  for (int i = 1; i < threads; ++i) team_->workers.emplace_back(&Team::serve, team_.get(), i);
+Pool::Pool(int threads, const std::vector<int32_t>& cpus) : team_(std::make_unique<Team>(threads)) {
+  for (int i = 1; i < threads; ++i) team_->workers.emplace_back(&Team::serve, team_.get(), i, cpus);
 }
 
 Pool::~Pool() = default;

@@ -1,7 +1,9 @@
 // A persistent pool of threads, of which the caller is one.
 #pragma once
 #include <algorithm>
+#include <cstdint>
 #include <memory>
+#include <vector>
 
 namespace esker {
 
@@ -9,7 +11,8 @@ class Pool {
  public:
   static constexpr int kSingly = 0;
 
-  explicit Pool(int threads);  // throws if the system refuses
+  // Throws if the system refuses. See esker_cpu_open for `cpus`.
+  Pool(int threads, const std::vector<int32_t>& cpus);
   ~Pool();
 
   // Runs task(0) to task(count - 1) and returns when all are done. A thread takes neighbouring

@@ -11,7 +11,7 @@ struct esker_cpu {
     char bytes[64];
   };
 
-  explicit esker_cpu(int threads) : pool(threads) {}
+  esker_cpu(int threads, const std::vector<int32_t>& cpus) : pool(threads, cpus) {}
 
   esker::Pool pool;
   std::vector<CacheLine> expert_workspace;  // the dispatcher's jobs come with no Program
@@ -63,9 +63,9 @@ void run_expert_job(void* context, const esker_expert_job* job) {
 
 }  // namespace
 
-esker_cpu* esker_cpu_open(int32_t threads) {
+esker_cpu* esker_cpu_open(int32_t threads, const int32_t* cpus, int32_t count) {
   try {
-    return new esker_cpu(threads);
+    return new esker_cpu(threads, {cpus, cpus + count});
   } catch (const std::exception&) {
     return nullptr;
   }

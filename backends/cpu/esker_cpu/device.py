@@ -5,7 +5,7 @@ from typing import Any
 
 from esker.device import DeviceInfo, DeviceOptions, Executable, ExpertWorker, HostDevice
 from esker.errors import DeviceError, UnavailableError
-from esker.host import available_memory, processor_name
+from esker.host import available_memory, preferred_cpus, processor_name
 from esker.tensor import BLOCK_TYPES, WINDOW_ROWS, WORKSPACE, Bindings, Program, ops
 
 from .library import (
@@ -53,7 +53,8 @@ class CpuDevice(HostDevice):
             prompt_rows=512,
         )
         self._name, self._library = name, load(name)
-        handle = self._library.esker_cpu_open(options.threads)
+        cpus = preferred_cpus(options.threads)
+        handle = self._library.esker_cpu_open(options.threads, cpus, len(cpus))
         if not handle:
             raise UnavailableError(
                 f"The system refused {options.threads} threads. Lower --threads."

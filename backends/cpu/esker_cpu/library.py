@@ -3,6 +3,7 @@
 import hashlib
 import re
 import sys
+import threading
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from esker.tensor import BlockType
 
 INSTRUCTION_SETS = ("avx512", "avx2", "avx", "baseline")
 """The fastest first."""
+_parsing = threading.Lock()
 
 
 def _installed(name: str) -> Path:
@@ -24,8 +26,13 @@ def _installed(name: str) -> Path:
     raise UnavailableError(f"The CPU backend's {name} is missing. Reinstall esker.")
 
 
-@cache
 def interface() -> FFI:
+    with _parsing:  # threads that each parsed the header would have types that do not mix
+        return _parsed()
+
+
+@cache
+def _parsed() -> FFI:
     header = _installed("esker_cpu.h").read_text()
     ffi = FFI()
     ffi.cdef(re.sub(r"#ifdef __cplusplus\n.*\n|#.*|ESKER_API", "", header))

@@ -2,11 +2,12 @@
 
 from .memory import view
 from .storage import replacing, storage_root
-from .system import available_memory, map_zeros, processor_name, usable_cores
+from .system import available_memory, map_zeros, preferred_cpus, processor_name, usable_cores
 
 __all__ = [
     "available_memory",
     "map_zeros",
+    "preferred_cpus",
     "processor_name",
     "replacing",
     "storage_root",

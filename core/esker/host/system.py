@@ -16,6 +16,8 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
+from .cores import choose_cpus, count_worth_using, read_cores
+
 _ROOT = Path("/")
 
 
@@ -44,14 +46,20 @@ def _cpu_quotas(root: Path) -> Iterator[float]:
 
 
 def usable_cores(root: Path = _ROOT) -> int:
-    """Physical cores within this process's affinity and cgroup quota."""
+    """The physical cores worth a thread, within this process's affinity and cgroup quota."""
     if not hasattr(os, "sched_getaffinity"):
         return psutil.cpu_count(logical=False) or 1
-    cores = {
-        _read(root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu
-        for cpu in os.sched_getaffinity(0)
-    }
-    return max(1, int(min([len(cores), *_cpu_quotas(root)])))
+    cores = count_worth_using(read_cores(root, os.sched_getaffinity(0)))
+    return max(1, int(min([cores, *_cpu_quotas(root)])))
+
+
+def preferred_cpus(threads: int, root: Path = _ROOT) -> list[int]:
+    """For a pool of which the caller is the first thread. Empty where threads cannot be placed."""
+    status = _read(root / "proc/thread-self/stat")
+    if not status or not hasattr(os, "sched_getaffinity"):
+        return []
+    own_cpu = int(status.rpartition(")")[2].split()[36])  # field 39; the name may hold spaces
+    return choose_cpus(read_cores(root, os.sched_getaffinity(0)), threads, own_cpu)
 
 
 def available_memory(root: Path = _ROOT) -> int:
@@ -143,6 +151,14 @@ def read_file_range(path: Path, offset: int, into: NDArray[np.uint8]) -> None:
             rest = rest[count:]
         if hasattr(os, "posix_fadvise"):
             os.posix_fadvise(file.fileno(), offset, into.nbytes, os.POSIX_FADV_DONTNEED)
+
+
+def read_uncached(path: Path, offset: int, nbytes: int) -> int:
+    """From the disk itself, for timing it. Says how many bytes came."""
+    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_DIRECT", 0))
+    with os.fdopen(descriptor, "rb", buffering=0) as file, mmap.mmap(-1, nbytes) as buffer:
+        file.seek(offset - offset % mmap.PAGESIZE)
+        return file.readinto(buffer)
 
 
 def expect_scattered_reads(mapped: NDArray[np.uint8]) -> None:
