@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import cpu_cases as cases
 import numpy as np
@@ -14,7 +15,7 @@ from esker.device import DeviceOptions
 from esker_cpu import device as cpu_device
 
 pytestmark = pytest.mark.skipif(
-    not os.path.exists("/proc/thread-self/schedstat") or len(os.sched_getaffinity(0)) < 2,
+    not Path("/proc/thread-self/schedstat").exists() or len(os.sched_getaffinity(0)) < 2,
     reason="needs two CPUs, and Linux's count of a thread's waits",
 )
 
