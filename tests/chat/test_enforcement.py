@@ -82,6 +82,12 @@ def test_an_answer_follows_its_schema_after_any_reasoning(effort):
         assert bool(read.ended.reasoning_tokens) == (effort == "high")
 
 
+def test_forced_text_is_neither_normalised_nor_a_tag():
+    text = "cafe\u0301 <tool_call>"
+    assert model("xml").tokenizer.decode(model("xml").encode(text)) != text
+    assert json.loads(babble(model("xml"), 0, json_schema={"const": text}).text) == text
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_required_and_named_calls_follow_their_schemas(family):
     chat = model(family)

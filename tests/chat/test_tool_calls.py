@@ -122,6 +122,12 @@ UNTIDY = [
         "",
         [("f", {"a": "}</tool_call>"})],
     ),
+    (
+        "json",
+        in_json(r'{"name": "f", "arguments": {"a": "\u00e9\us"}}'),
+        "",
+        [("f", {"a": "é\\us"})],
+    ),
     ("json", in_json('{"name": 5}'), in_json('{"name": 5}'), []),
     ("granite", '<|tool_call|>[{"name": "put", "arguments": {"text": "x"}}]', "", PUT),
     ("granite", '<tool_call>[{"arguments": {"text": "x"}, "name": "put"}}]', "", PUT),

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Client, Listener
 from pathlib import Path
 
-import httpx
+import httpx2
 import psutil
 
 from tests.server.served_models import tiny_model
@@ -86,7 +86,7 @@ class Server:
                 stderr=log,
             )
         self.front = psutil.Process(self.process.pid)
-        self.http = httpx.Client(timeout=PATIENCE, trust_env=False)
+        self.http = httpx2.Client(timeout=PATIENCE, trust_env=False)
 
     def wait_until_ready(self, seconds=PATIENCE):
         def address():

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from random import Random
 
-import httpx
+import httpx2
 
 import esker
 from tests.server.asking import ENDLESS, greedy, slot_action
@@ -55,7 +55,7 @@ class Clients:
         self._server, self._http, self._stories = server, server.http, _stories(server.model)
 
     def ask(self, number, draw):
-        """Says how it ended. A hang is httpx's timeout, and a wrong text an assertion."""
+        """Says how it ended. A hang is httpx2's timeout, and a wrong text an assertion."""
         kinds = {self._story: 6, self._chat: 8, self._schema: 1, self._leave: 3}
         kinds |= {self._mistake: 1, self._slots: 1}
         [kind] = draw.choices(list(kinds), list(kinds.values()))
@@ -105,8 +105,8 @@ class Clients:
     def _leave(self, number, draw):
         body = greedy(draw.choice(self._stories)[0], **ENDLESS)
         if draw.random() < 0.5:
-            with suppress(httpx.TimeoutException):
-                patience = httpx.Timeout(60, read=draw.uniform(0.001, 0.05))
+            with suppress(httpx2.TimeoutException):
+                patience = httpx2.Timeout(60, read=draw.uniform(0.001, 0.05))
                 _check(self._http.post("/v1/completions", json=body, timeout=patience), 200)
             return
         with self._http.stream("POST", "/v1/completions", json=body | {"stream": True}) as response:

@@ -3,7 +3,7 @@ import json
 import re
 import socket
 
-import httpx
+import httpx2
 import pytest
 from fastapi import Response
 from hypothesis import given
@@ -22,7 +22,7 @@ from tests.server.server_rig import wait_until
 
 @pytest.fixture
 def stranger(keyed):
-    with httpx.Client(base_url=keyed.url, timeout=60, trust_env=False) as client:
+    with httpx2.Client(base_url=keyed.url, timeout=60, trust_env=False) as client:
         yield client
 
 
@@ -141,7 +141,7 @@ def test_a_body_over_the_limit_is_refused_however_it_comes(keyed):
     assert sent(spaces(LARGEST_BODY)).json() == {"tokens": []}
     chunked = sent(spaces(LARGEST_BODY + 1))
     assert chunked.status_code == 413 and "32 MiB" in chunked.text
-    address = httpx.URL(keyed.url)
+    address = httpx2.URL(keyed.url)
     with socket.create_connection((address.host, address.port), 60) as raw:
         head = f"Host: localhost\r\nx-api-key: {KEY}\r\nContent-Length: {10**15}"
         raw.sendall(f"POST /tokenize HTTP/1.1\r\n{head}\r\n\r\n".encode())

@@ -1,7 +1,7 @@
 import socket
 from contextlib import ExitStack
 
-import httpx
+import httpx2
 import pytest
 
 from esker.server.service import QueueFullError
@@ -31,7 +31,7 @@ def slow(keyed):
 
 def send_raw(server, body):
     """From a client that takes in very little, and reads nothing."""
-    request = httpx.Request("POST", f"{server.url}/v1/completions", json=body)
+    request = httpx2.Request("POST", f"{server.url}/v1/completions", json=body)
     head = "".join(f"{k}: {v}\r\n" for k, v in {**request.headers, "x-api-key": KEY}.items())
     raw = socket.socket()
     raw.settimeout(60)

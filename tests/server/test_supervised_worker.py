@@ -2,7 +2,7 @@ import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
+import httpx2
 import psutil
 import pytest
 
@@ -145,7 +145,9 @@ def test_a_loading_server_says_so_and_can_be_stopped(tmp_path):
         [port] = [
             c.laddr.port for c in server.front.net_connections() if c.status == psutil.CONN_LISTEN
         ]
-        with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as http:
+        with httpx2.Client(
+            base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60
+        ) as http:
             loading = {"code": 503, "message": "Loading model", "type": "unavailable_error"}
             assert http.get("/health").json() == {"error": loading}
             for path in ("/props", "/slots", "/v1/models"):

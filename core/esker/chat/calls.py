@@ -1,6 +1,7 @@
 """Tells an answer's tool calls from its text."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from .events import CallArguments, CallOpened, Text
 from .format import TOKEN_SIGN, CallReader, ChatFormat, Tags
@@ -15,7 +16,7 @@ class CallSplitter:
     call is given back as text."""
 
     def __init__(self, form: ChatFormat, tools: Sequence[Tool], tags: Tags) -> None:
-        self._new_reader = lambda: form.reader(tools, tags)
+        self._new_reader = partial(form.reader, tools, tags)
         self._lookout = Lookout([*map(tags.in_reply, form.openers)])
         self._opener = ""
         self._reader: CallReader | None = None

@@ -83,11 +83,16 @@ class _Vocabulary:
         self.tokens = [*map(tokenizer.token_bytes, range(len(tokenizer)))]
         for tag, token in tokenizer.tags.items():
             self.tokens[token] = b"\xff" + tag.encode()
+        self._bytes = {text[0]: token for token, text in enumerate(self.tokens) if len(text) == 1}
         self.eos_token_id = min(tokenizer.end_tokens)
         self._tokenizer = proxy(tokenizer)  # or its entry in the cache would keep it alive
 
     def __call__(self, text: bytes) -> list[int]:
-        return list(self._tokenizer.encode_without_tags(text.decode()))
+        """llguidance allows only this spelling of what a grammar forces, so it must be exact."""
+        tokens: list[int] = self._tokenizer.encode_without_tags(text.decode())
+        if b"".join(self.tokens[token] for token in tokens) == text:
+            return tokens
+        return [self._bytes[byte] for byte in text]  # the tokenizer normalised it
 
 
 def _vocabulary(tokenizer: Tokenizer) -> "LLTokenizer":

@@ -10,6 +10,7 @@ from .scanner import Reading, Scanner
 
 _IN_STRING = re.compile(r'["\\\0-\x1f]')
 _SCALAR_END = re.compile(r"[^\w.+-]")
+_ESCAPE = re.compile(r'["\\/bfnrt]|u[0-9a-fA-F]{4}')
 _CLOSERS = {"{": "}", "[": "]"}
 
 Sink = Callable[[str], CallArguments | None]
@@ -70,12 +71,12 @@ def _unwrapped(text: str) -> str:
 
 
 def _decoded(text: str) -> str | None:
-    """A string's content, with any half of a character left as its escape."""
+    """A string's content, without surrogates."""
     try:
         content: str | None = json.loads(text) if text.startswith('"') else None
     except ValueError:
         return None
-    return content and content.encode(errors="backslashreplace").decode()
+    return content and content.encode(errors="ignore").decode()
 
 
 def _read_string(scan: Scanner) -> Reading[str | None]:
@@ -100,10 +101,19 @@ def _copy_string(scan: Scanner, sink: Sink) -> Reading[None]:
         if character in ('"', ""):
             yield from _put(sink, character)
             return
-        if character == "\\" and (yield from scan.peek()) in tuple('"\\/bfnrtu'):
-            yield from _put(sink, character + (yield from scan.next()))
-        else:
-            yield from _put(sink, json.dumps(character)[1:-1])
+        escape = (yield from _read_escape(scan)) if character == "\\" else ""
+        yield from _put(sink, character + escape if escape else json.dumps(character)[1:-1])
+
+
+def _read_escape(scan: Scanner) -> Reading[str]:
+    """From after its backslash. Nothing, if JSON has no such escape."""
+    start, text = scan.position, (yield from scan.next())
+    for _ in range(4 * (text == "u")):
+        text += yield from scan.next()
+    if _ESCAPE.fullmatch(text):
+        return text
+    scan.position = start
+    return ""
 
 
 def _copy_value(scan: Scanner, sink: Sink) -> Reading[None]:

@@ -1,16 +1,19 @@
 """The real Codex and Claude Code, with a home of their own and no traffic but to one server."""
 
+import itertools
 import json
 import os
 import shutil
 import signal
 import subprocess
+import threading
 from contextlib import suppress
 from pathlib import Path
 
 PACKAGES = {"codex": "@openai/codex@0.177.3", "claude": "@anthropic-ai/claude-code@2.1.358"}
 INSTALLED = Path(__file__).parents[3] / ".cache" / "agents"
 KEY = "not-a-real-key"
+PATIENCE = 900
 
 
 def install(program):
@@ -24,38 +27,51 @@ def install(program):
 
 
 class Agent:
-    program = None
+    """One process for the whole conversation, as at a terminal. It speaks in lines of JSON."""
 
     def __init__(self, folder):
         self.home, self.project = folder / "home", folder / "project"
         for each in (self.home, self.project, temporary := folder / "tmp"):
             each.mkdir(parents=True)
         self.environment = {"PATH": os.environ["PATH"], "HOME": self.home, "TMPDIR": temporary}
-        self.has_begun = False
 
-    def run(self, *arguments):
-        """Its exit status, and the JSON lines that it printed."""
-        process = subprocess.Popen(
-            [install(self.program), *arguments],
+    def start(self, program, *arguments):
+        self._process = subprocess.Popen(
+            [install(program), *arguments],
             cwd=self.project,
             env=self.environment,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
             start_new_session=True,
         )
-        try:
-            output, _ = process.communicate(timeout=600)
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-        self.has_begun = True
-        return process.returncode, [json.loads(line) for line in output.splitlines()]
+        self._deadline = threading.Timer(PATIENCE, self._kill)
+        self._deadline.daemon = True
+        self._deadline.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._deadline.cancel()
+        self._kill()
+        self._process.communicate()
+
+    def send(self, **message):
+        print(json.dumps(message), file=self._process.stdin, flush=True)
+
+    def receive(self, is_awaited):
+        for line in self._process.stdout:
+            if is_awaited(message := json.loads(line)):
+                return message
+        raise AssertionError(f"{type(self).__name__} ended, or ran out of time")
+
+    def _kill(self):
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
 
 
 class Codex(Agent):
-    program = "codex"
-
     def __init__(self, folder, url, context, model="esker"):
         super().__init__(folder)
         self.environment |= {"CODEX_HOME": self.home, "ESKER_API_KEY": KEY}
@@ -84,20 +100,39 @@ class Codex(Agent):
             env_key = "ESKER_API_KEY"
             wire_api = "responses"
         """)
+        self.start("codex", "app-server")
+        self._ids = itertools.count()
+        self._ask("initialize", clientInfo={"name": "tests", "version": "1"})
+        self.send(method="initialized")
+        self._thread = self._ask("thread/start")["thread"]["id"]
 
     def say(self, text):
         """Its answer, or else its error."""
-        resume = ["resume", "--last"] if self.has_begun else []
-        status, self.events = self.run("exec", *resume, "--json", "--skip-git-repo-check", text)
-        if status:
-            return self.events[-1]["error"]["message"]
-        items = [event["item"] for event in self.events if event["type"] == "item.completed"]
-        return [item["text"] for item in items if item["type"] == "agent_message"][-1]
+        self._ask("turn/start", threadId=self._thread, input=[{"type": "text", "text": text}])
+        return self._outcome()
+
+    def compact(self):
+        """As its /compact command does."""
+        self._ask("thread/compact/start", threadId=self._thread)
+        return self._outcome()
+
+    def _outcome(self):
+        answer = None
+        while True:
+            event = self.receive(lambda m: m.get("method") in ("item/completed", "turn/completed"))
+            if turn := event["params"].get("turn"):
+                return turn["error"]["message"] if turn["error"] else answer
+            if (item := event["params"]["item"])["type"] == "agentMessage":
+                answer = item["text"]
+
+    def _ask(self, method, **params):
+        self.send(id=(number := next(self._ids)), method=method, params=params)
+        answer = self.receive(lambda message: message.get("id") == number)
+        assert "result" in answer, answer
+        return answer["result"]
 
 
 class ClaudeCode(Agent):
-    program = "claude"
-
     def __init__(self, folder, url, context, model="esker"):
         super().__init__(folder)
         self.environment |= {
@@ -105,18 +140,18 @@ class ClaudeCode(Agent):
             "ANTHROPIC_AUTH_TOKEN": KEY,
             "ANTHROPIC_MODEL": model,
             "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(context),
+            "API_TIMEOUT_MS": "3600000",
+            "CLAUDE_STREAM_IDLE_TIMEOUT_MS": "1800000",
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
             "DISABLE_AUTOUPDATER": "1",
             "DISABLE_ERROR_REPORTING": "1",
             "DISABLE_TELEMETRY": "1",
         }
+        formats = ["--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
+        self.start("claude", "--print", *formats, "--allowedTools", "Write,Bash(cat:*)")
 
     def say(self, text):
         """Its answer, or else its error."""
-        _, self.events = self.run(
-            *("--print", text, "--output-format", "stream-json", "--verbose"),
-            *("--allowedTools", "Read,Write"),
-            *(["--continue"] if self.has_begun else []),
-        )
-        return self.events[-1]["result"]
+        self.send(type="user", message={"role": "user", "content": text})
+        return self.receive(lambda message: message["type"] == "result")["result"]

@@ -7,7 +7,7 @@ import threading
 from types import SimpleNamespace
 
 import anthropic
-import httpx
+import httpx2
 import openai
 import pytest
 import uvicorn
@@ -73,7 +73,7 @@ def steered():
         service.url = f"http://127.0.0.1:{service.address[1]}"
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
         thread.start()
-        with httpx.Client(base_url=service.url, timeout=PATIENCE, trust_env=False) as service.http:
+        with httpx2.Client(base_url=service.url, timeout=PATIENCE, trust_env=False) as service.http:
             yield service
         server.should_exit = True
         thread.join(PATIENCE)
