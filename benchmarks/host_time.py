@@ -117,7 +117,7 @@ def flash_on(card: EmptyCard, quant: str, costs: MissCosts, **options: Any) -> I
         manager().register(card)
         try:
             with closing(open_runtime(path, first_use_check=False, **options)) as runtime:
-                for lookup in runtime.plan.window.lookups.values():
+                for lookup in runtime.plan.stages[0].window.lookups.values():
                     lookup.table.data.max()  # into the file cache, so that no disk is timed
                 yield runtime
         finally:

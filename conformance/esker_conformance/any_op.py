@@ -73,7 +73,8 @@ def case_for(op: ops.Op, rows: int, position: int, rng: np.random.Generator) -> 
     inputs: dict[Tensor, Array] = {}
     tables: dict[Table, Sequence[Array | None]] = {}
     for part in op.parts if isinstance(op, Fused) else (op,):
-        for name, tensor in vars(part).items():
+        for name in (each.name for each in fields(part)):
+            tensor = getattr(part, name)
             if isinstance(tensor, Tensor) and tensor in op.inputs and tensor not in inputs:
                 inputs[tensor] = step.values(part, name, tensor)
         tables |= step.tables(part, inputs)

@@ -4,7 +4,7 @@ import textwrap
 import pytest
 
 from esker.api import devices
-from esker.api.devices import DeviceChoice, candidates, describe_devices
+from esker.api.devices import describe_devices, ranked_cards
 from esker.device import API_VERSION, Backend, DeviceOptions, DeviceStatus
 from esker.errors import DeviceError
 from esker.hooks import registry, survey
@@ -36,14 +36,13 @@ def offer(monkeypatch):
 
 
 def order():
-    found = candidates(DeviceChoice("auto"), DeviceOptions(1))
-    return [f"{choice.backend}:{choice.index}" for choice in found]
+    return [choice.label for card in ranked_cards(DeviceOptions(1)) for choice in card]
 
 
 def chosen(**options):
     runtime = start(backend="auto", **options)
     runtime.close()
-    return runtime.plan.device
+    return runtime.plan.devices
 
 
 def fail(*_):
@@ -60,7 +59,7 @@ def test_cards_come_by_kind_then_memory_then_driver(offer):
             backend("never", -1, {"free_memory": 80 * GIB}),
         ]
     )
-    assert order() == ["own:1", "open:1", "own:0", "other:1", "other:0", "cpu:0"]
+    assert order() == ["own:1", "open:1", "own:0", "other:1", "other:0"]
 
 
 def test_a_processor_is_left_to_the_cpu_backend_quietly(offer, caplog):

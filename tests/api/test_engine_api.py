@@ -85,14 +85,14 @@ def test_a_forgotten_engine_gives_its_memory_back_after_its_last_reply():
 
 
 def during_a_step(runtime, action):
-    record = runtime.device.record
+    record = runtime.used[0].device.record
 
-    def once():
-        runtime.device.record = record
+    def once(*queue):
+        runtime.used[0].device.record = record
         action()
-        return record()
+        return record(*queue)
 
-    runtime.device.record = once
+    runtime.used[0].device.record = once
 
 
 @pytest.fixture

@@ -74,8 +74,8 @@ def test_weights_of_ops_on_the_cpu_are_not_uploaded():
         sizes = []
         for names in ([], ["matmul q8_0"]):
             runtime = start(backend="card", on_cpu=names)
-            sizes.append(runtime.plan.bytes["weights"])
-            assert opened.card.allocated == sum(runtime.plan.bytes.values())
+            sizes.append(runtime.plan.stages[0].bytes["weights"])
+            assert opened.card.allocated == sum(runtime.plan.stages[0].bytes.values())
             runtime.close()
     assert sizes[0] - sizes[1] == 3 * 256 * 272
 
@@ -110,7 +110,7 @@ def test_pages_in_ram_are_pinned_only_as_they_fill(caplog, monkeypatch):
         with open_engine(backend="card") as engine:
             expected, on_card = engine.logits(some_tokens(1, 200)), opened.card.allocated
         with open_engine(backend="card", kv_place="host") as engine:
-            page, before = engine._runtime.plan.state.page.nbytes, opened.card.pinned
+            page, before = engine._runtime.plan.stages[0].state.page.nbytes, opened.card.pinned
             assert opened.card.allocated < on_card
             for _ in range(2):
                 np.testing.assert_array_equal(engine.logits(some_tokens(1, 200)), expected)

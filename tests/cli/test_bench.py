@@ -10,11 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from esker.api import loading
 from esker.api.bench import timing
 from esker.api.bench.report import read_report
 from esker.engine import passes
-from esker.placement import limits
+from esker.placement import model_planner
 from esker_conformance.tiny import LAYERS, TOP_K, some_tokens
 from tests.api.rig import card_backend, endless_file, save
 from tests.cli.shell import ON_CPU, esker
@@ -54,11 +53,11 @@ def test_the_parts_add_up_to_the_time_that_the_speed_comes_from(model):
 
 
 def test_the_share_of_the_limit_follows_from_the_reports_own_figures(model, monkeypatch):
-    monkeypatch.setattr(limits, "SMALLEST_BOUND_MODEL", 0)
+    monkeypatch.setattr("esker.api.hardware.SMALLEST_BOUND_MODEL", 0)
     monkeypatch.setattr("esker.device.bandwidth._BEYOND_CACHES", 1 << 20)
     report, again = (esker("bench", model, *STEPS, *ON_CARD, "--json").report for _ in range(2))
     speeds, sizes, decode = (
-        report["machine"]["bandwidths"],
+        report["machine"]["bandwidths"][0],
         report["bytes_per_token"],
         report["decode"],
     )
@@ -67,7 +66,7 @@ def test_the_share_of_the_limit_follows_from_the_reports_own_figures(model, monk
         speeds["link"] + speeds["ram"]
     )
     assert decode["share_of_limit"] == pytest.approx(least * decode["tps"])
-    assert again["machine"]["bandwidths"] == speeds
+    assert again["machine"]["bandwidths"] == [speeds]
 
 
 def test_a_report_holds_nothing_personal(model, monkeypatch):
@@ -82,7 +81,7 @@ def test_a_report_holds_nothing_personal(model, monkeypatch):
 
 def test_a_report_of_the_first_version_is_still_read():
     report = read_report(Path(__file__).with_name("bench_report_1.json"))
-    assert (report.work.prompt, report.plan.handoff) == (64, "none")
+    assert (report.work.prompt, report.stages[0].handoff) == (64, "none")
     assert report.decode.seconds.cpu > report.decode.seconds.python > 0
 
 
@@ -90,7 +89,7 @@ def test_a_comparison_repeats_the_work_and_the_plan(model):
     old = esker("bench", model, *STEPS, *ON_CARD, "--kv", "q8", "--json").report
     write_old(old, speed=1e-4)
     outcome = esker("bench", model, "--compare", "old.json", "--json")
-    assert [outcome.report[key] for key in ("plan", "work")] == [old["plan"], old["work"]]
+    assert [outcome.report[key] for key in ("stages", "work")] == [old["stages"], old["work"]]
     assert outcome.report["settings"]["kv"] == "q8"
     assert outcome.stderr.count("faster") == 2 and "differs" not in outcome.stderr
 
@@ -98,15 +97,15 @@ def test_a_comparison_repeats_the_work_and_the_plan(model):
 def test_a_planner_that_changed_its_mind_is_held_to_the_old_plan(model, monkeypatch):
     old = esker("bench", model, *STEPS, *ON_CARD, "--json").report
     write_old(old, speed=1e-4)
-    plan_stage = loading.plan_stage
+    plan_stage = model_planner.plan_stage
 
     def prefers_short_chunks(model, layers, machine, wishes):
         return plan_stage(model, layers, machine, replace(wishes, chunk=wishes.chunk or 64))
 
-    monkeypatch.setattr(loading, "plan_stage", prefers_short_chunks)
+    monkeypatch.setattr(model_planner, "plan_stage", prefers_short_chunks)
     new = esker("bench", model, "--compare", "old.json", "--json").report
-    assert new["plan"]["chunk"] == old["plan"]["chunk"] != 64
-    assert new["plan"]["cache_bytes"] == old["plan"]["cache_bytes"]
+    assert new["stages"][0]["chunk"] == old["stages"][0]["chunk"] != 64
+    assert new["stages"][0]["cache_bytes"] == old["stages"][0]["cache_bytes"]
     assert "plan.chunk: 128 then, 40 now" in (
         esker("bench", model, "--compare", "old.json", "--chunk", 40).stdout
     )
@@ -151,12 +150,12 @@ def good(model):
         (lambda r: [r], "no report"),
         (lambda r: {"version": 1, "cases": []}, "no report"),
         (lambda r: r | {"esker_bench": 2}, "Update esker"),
-        (lambda r: r | {"plan": None}, "damaged at plan"),
+        (lambda r: r | {"stages": []}, "damaged at stages"),
         (lambda r: r | {"decode": r["decode"] | {"tps": 0}}, "damaged at decode.tps"),
         (lambda r: r | {"decode": r["decode"] | {"tps_by_round": [np.nan]}}, "damaged at decode"),
         (lambda r: r | {"decode": r["decode"] | {"seconds": {"cpu": np.nan}}}, "damaged at decode"),
         (lambda r: r | {"settings": {"threads": -1}}, "threads"),
-        (lambda r: r | {"plan": r["plan"] | {"device": "gone:0"}}, "'gone'"),
+        (lambda r: r | {"stages": [r["stages"][0] | {"device": "gone:0"}]}, "'gone'"),
         (lambda r: r | {"model": r["model"] | {"digest": "0"}}, "another model"),
         (lambda r: r | {"work": r["work"] | {"digest": "0"}}, "other tokens"),
     ],

@@ -144,7 +144,7 @@ def test_a_small_budget_is_told_what_would_do(model, backend, flag, more):
         ("--device cpu:x", "cuda:0=8GiB"),
         ("--device cpu:0=0", "budget of nothing"),
         ("--device auto:1", "cuda:0=8GiB"),
-        ("--device cpu:0 --device cpu:0", "--device once"),
+        ("--device cpu:0 --device auto", "one of several"),
         ("--backend cpu --option isa=mmx", "'mmx'"),
         ("--backend cpu --context 1025", "trained for 1024"),
         ("--backend cpu --context 2", "context holds 2"),

@@ -50,10 +50,10 @@ def test_wrong_kernels_are_steered_around_and_remembered(processes, caplog):
     faults = {"fast MatMul Q8_0": "scale", "Combine": "segfault", "AddNorm F32": "unwritten"}
     runtime, actual = logits(option=faults)
     np.testing.assert_array_equal(actual, logits("cpu")[1])
-    assert runtime.device.settings["fast"] == "portable"
-    assert runtime.plan.fallback.lacking == ("Combine",)
-    assert "MatMul Q8_0" in map(str, runtime.plan.window.ops)
-    assert "AddNorm F32" not in map(str, runtime.plan.window.ops)
+    assert runtime.used[0].device.settings["fast"] == "portable"
+    assert runtime.plan.stages[0].fallback.lacking == ("Combine",)
+    assert "MatMul Q8_0" in map(str, runtime.plan.stages[0].window.ops)
+    assert "AddNorm F32" not in map(str, runtime.plan.stages[0].window.ops)
     said = warnings(caplog)
     for phrases in (
         ("MatMul Q8_0 is wrong in row", "3 in a step now takes the slower portable kernel"),
@@ -70,7 +70,7 @@ def test_wrong_kernels_are_steered_around_and_remembered(processes, caplog):
 @pytest.mark.slow
 def test_a_right_card_is_checked_once_for_each_driver(processes, caplog, monkeypatch):
     runtime, _ = logits()
-    assert processes() == 2 and not runtime.plan.fallback and not warnings(caplog)
+    assert processes() == 2 and not runtime.plan.stages[0].fallback and not warnings(caplog)
     logits()
     assert processes() == 2
     [path] = (storage_root() / "verdicts").iterdir()
@@ -96,8 +96,8 @@ def test_the_check_can_be_switched_off(processes):
 def test_a_lost_doorbell_means_segments_and_a_hang_the_cpu(caplog, monkeypatch):
     monkeypatch.setattr(verdicts, "DEADLINE", 6)
     runtime, actual = logits(option={"doorbells": "lost", "Embed Q4_K": "hang"}, expert_cache="30%")
-    assert runtime.plan.handoff is Handoff.SEGMENTS
-    assert runtime.plan.fallback.lacking == ("Embed Q4_K",)
+    assert runtime.plan.stages[0].handoff is Handoff.SEGMENTS
+    assert runtime.plan.stages[0].fallback.lacking == ("Embed Q4_K",)
     np.testing.assert_array_equal(actual, logits("cpu")[1])
     said = " ".join(warnings(caplog))
     assert "its doorbells (DeviceError: faulty:0 did not reach" in said
@@ -125,7 +125,10 @@ def test_a_card_that_the_child_cannot_open_is_used_with_a_warning(caplog, monkey
     monkeypatch.delenv("PYTHONPATH")
     runtime, _ = logits()
     [said] = warnings(caplog)
-    assert "go unchecked (No backend is called 'faulty'" in said and not runtime.plan.fallback
+    assert (
+        "go unchecked (No backend is called 'faulty'" in said
+        and not runtime.plan.stages[0].fallback
+    )
     assert not (storage_root() / "verdicts").exists()
 
 

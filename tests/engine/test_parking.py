@@ -102,7 +102,7 @@ def test_nothing_is_parked_from_a_device_that_failed(monkeypatch):
         finish(runtime, job(prompt(1)))
         runtime.submit(job(prompt(2)))
         with monkeypatch.context() as patch, pytest.raises(DeviceError):
-            patch.setattr(runtime.device, "record", fail)
+            patch.setattr(runtime.used[0].device, "record", fail)
             runtime.advance()
     assert not parked()
 

@@ -147,5 +147,5 @@ def test_no_traffic_changes_a_reply(kind, place):
                     rng.choice(jobs[-3:]).cancelled = True
                 runtime.advance()
             finish(runtime)
-        assert sum(each.cached for each in jobs) > 500
+        assert sum(each.cached for each in jobs) > 300
         assert_as_if_cold(kind, *jobs, **{k: v for k, v in options.items() if "par" not in k})

@@ -133,7 +133,7 @@ def test_a_failed_step_fails_every_job_with_an_ordinary_error(failure):
             runtime.submit(each)
             runtime.advance()
         with pytest.MonkeyPatch.context() as patch, pytest.raises(type(failure)):
-            patch.setattr(runtime.device, "record", fail)
+            patch.setattr(runtime.used[0].device, "record", fail)
             runtime.advance()
         assert [type(each.error) for each in jobs] == [DeviceError] * 2
         with one_line_error("Load the model again", kind=DeviceError):

@@ -12,12 +12,14 @@ from pathlib import Path
 import pytest
 
 from esker.engine.job import Job
+from esker.engine.messages import Batch, Span
 from esker.engine.sampling import Sampling
 from esker.errors import EskerError
-from esker.host import timeline
-from esker.host.timeline import Timeline, Track
-from esker_conformance.tiny import LAYERS, some_tokens
-from tests.api.rig import card_backend, endless_file, save, start
+from esker.host import trace_file
+from esker.host.timeline import TRACK_NAMES, Timeline, Track
+from esker.host.trace_file import TraceFile
+from esker_conformance.tiny import LAYERS, running, some_tokens, transformer
+from tests.api.rig import Card, card_backend, endless_file, save, start
 from tests.cli.shell import ON_CPU, esker
 
 KILLED = """
@@ -35,12 +37,12 @@ def generate(runtime):
     return job
 
 
-def tracks_of(text):
+def tracks_of(text, stage=0):
     events = json.loads(text)
     names = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
     tracks = defaultdict(list)
     for event in events:
-        if event["ph"] == "X":
+        if event["ph"] == "X" and event["pid"] == stage + 1:
             tracks[names[event["tid"]]].append(event)
     return tracks
 
@@ -66,6 +68,16 @@ def test_a_trace_has_every_step_and_layer_and_agrees_with_the_counts(tmp_path):
         assert all(one["ts"] + one["dur"] <= other["ts"] for one, other in pairwise(events))
 
 
+def test_each_stage_has_tracks_of_its_own(tmp_path):
+    with Card() as card, running(transformer(), card, card, cuts=[1]) as pipeline:
+        pipeline.trace_to(tmp_path / "trace")
+        pipeline.step(Batch((Span.of(0, some_tokens(0, 512), 0, 512),)))
+        pipeline.close()
+    for stage in 0, 1:
+        steps = tracks_of((tmp_path / "trace").read_text(), stage)["steps"]
+        assert [step["args"]["position"] for step in steps] == [0, 128, 256, 384]
+
+
 def test_a_killed_process_leaves_all_its_steps(tmp_path):
     command = [sys.executable, "-c", KILLED, tmp_path / "trace"]
     ended = subprocess.run(command, cwd=Path(__file__).parents[2], timeout=300, check=False)
@@ -75,25 +87,26 @@ def test_a_killed_process_leaves_all_its_steps(tmp_path):
 
 
 def test_a_full_file_or_an_earlier_runs_moves_aside(tmp_path, monkeypatch):
-    monkeypatch.setattr(timeline, "LARGEST_FILE", 2000)
+    monkeypatch.setattr(trace_file, "LARGEST_FILE", 2000)
 
     def steps(name):
         return [step["args"]["n"] for step in tracks_of((tmp_path / name).read_text())["steps"]]
 
-    with closing(Timeline(tmp_path / "trace")) as trace:
+    with closing(TraceFile(tmp_path / "trace", ["cpu:0"], TRACK_NAMES)) as file:
+        trace = Timeline(file, 0)
         for n in range(500):
             trace.add(Track.STEPS, "window", n, n + 1, {"n": n})
             trace.flush()
     newest, both = steps("trace"), steps("trace.1") + steps("trace")
     assert both == list(range(both[0], 500)) and len(newest) < len(both) < 60
-    Timeline(tmp_path / "trace").close()
+    TraceFile(tmp_path / "trace", ["cpu:0"], TRACK_NAMES).close()
     assert (steps("trace.1"), steps("trace")) == (newest, [])
 
 
 def test_a_full_disk_ends_the_trace_and_not_the_engine(tmp_path, caplog):
     with closing(start(trace=tmp_path / "trace")) as runtime:
-        runtime.pipeline._timeline._file.close()
-        runtime.pipeline._timeline._file = Path("/dev/full").open("wb")  # noqa: SIM115
+        runtime.pipeline._trace._file.close()
+        runtime.pipeline._trace._file = Path("/dev/full").open("wb")  # noqa: SIM115
         assert len(generate(runtime).reply) == 6
     assert caplog.text.count("The trace ends here") == 1
 
@@ -109,5 +122,5 @@ def test_a_trace_replaces_no_other_file(tmp_path, monkeypatch, name, cause):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     esker("bench", "model.gguf", *ON_CPU, "--trace", name).assert_refused(cause)
     with pytest.raises(EskerError, match=cause):
-        Timeline(Path(name))
+        TraceFile(Path(name), [], [])
     assert {path: path.read_bytes() for path in Path().iterdir()} == before

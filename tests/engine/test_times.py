@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -140,8 +141,9 @@ def test_a_log_line_has_the_hit_rate_of_all_routings_and_the_limit_of_decoding()
     job.charge(0.5, ExpertCounts(copied=300), Times(copies=0.5), reading=True)
     job.charge(1.5, ExpertCounts(hit=100), Times(card=1.0, cpu=0.4, python=0.1), reading=False)
     with card_backend(), closing(start(backend="card", expert_cache="25%")) as runtime:
-        token = sum(bytes_per_token(runtime.plan.window, 105).values())
-        runtime.bandwidths = Bandwidths(ram=1.0, vram=token * 20.0, link=1.0)
+        token = sum(bytes_per_token(runtime.plan.stages[0].window, 105).values())
+        speeds = Bandwidths(ram=1.0, vram=token * 20.0, link=1.0)
+        runtime.used = [replace(runtime.used[0], bandwidths=speeds)]
         assert describe(runtime, job) == (
             "100 prompt tokens (60 cached) at 80.0/s, 11 generated at 6.7/s (33% of the limit),"
             " 25% expert hits; 2.00 s: card 50%, CPU 20%, copies 25%, waiting 0%, Python 5%"

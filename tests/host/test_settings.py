@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from esker.api.devices import DeviceChoice, chosen_device
+from esker.api.devices import DeviceChoice, chosen_devices
 from esker.host.settings import config_path, read_settings
 from esker.host.sizes import format_size, parse_size
 from tests.formats.samples import one_line_error
@@ -35,7 +35,7 @@ def test_backend_options_are_replaced_whole():
 
 def test_precedence_holds_between_a_device_and_its_parts(monkeypatch):
     def choice(**flags):
-        return chosen_device(read_settings(**flags))
+        return chosen_devices(read_settings(**flags))[0]
 
     monkeypatch.setenv("ESKER_DEVICE", "card:1=8 GiB")
     assert choice() == choice(backend="card") == DeviceChoice("card", 1, 8 << 30)

@@ -90,7 +90,7 @@ def test_the_gpu_kernels_match_with_few_experts_resident(
     for file in files:
         runtime = open_runtime(file, backend=backend, expert_cache="40%", context=256)
         with esker.Engine(runtime) as engine:
-            assert (engine.backend, runtime.plan.fallback) == (backend, None)
+            assert (engine.backend, runtime.plan.stages[0].fallback) == (backend, None)
             for chunk in (None, 1, 7, 37):
                 assert_matches(architecture, engine, chunk)
             routings = runtime.pipeline.counts()

@@ -69,7 +69,7 @@ def test_the_plain_one_serves_a_model(options):
         expected = engine.logits(tokens)
     with installed("plain", ()), library.load(path, backend="plain", **options) as engine:
         assert_agree(engine.logits(tokens), expected)
-        assert bool(engine._runtime.plan.fallback) == bool(options)
+        assert bool(engine._runtime.plan.stages[0].fallback) == bool(options)
 
 
 def test_the_kit_one_builds_and_runs_a_kernel():

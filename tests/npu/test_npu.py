@@ -71,8 +71,8 @@ def test_it_serves_granite(granite, monkeypatch):
     question = [{"role": "user", "content": "What is the capital of France?"}]
     with esker.load(granite, backend="npu") as engine:
         reply = engine.chat(question, temperature=0, max_tokens=9)
-        assert engine._runtime.device.memory_in_use() > 200 << 20
-        assert "MatMul" not in " ".join(engine._runtime.plan.fallback.lacking)
+        assert engine._runtime.used[0].device.memory_in_use() > 200 << 20
+        assert "MatMul" not in " ".join(engine._runtime.plan.stages[0].fallback.lacking)
     assert "Paris" in reply.text
 
 

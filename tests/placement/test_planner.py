@@ -105,7 +105,9 @@ def test_a_plan_fits_or_names_the_least_budget_that_works(first):
 
 def run_to_the_end(stage, prompts):
     pipeline = Pipeline([stage])
-    scheduler = Scheduler(pipeline, seating_for(stage.plan, pipeline, Archive(0)), tiny.VOCABULARY)
+    scheduler = Scheduler(
+        pipeline, seating_for([stage.plan], pipeline, Archive(0)), tiny.VOCABULARY
+    )
     jobs = [Job(tiny.some_tokens(n, n), 3, Sampling(temperature=0)) for n in prompts]
     for job in jobs:
         scheduler.submit(job)

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,10 +18,11 @@ from ..formats.model_file import quoted
 from ..host import available_memory, storage_root
 from ..host.settings import Settings
 from ..nn.options import ModelOptions
-from ..placement.plan import Handoff, StagePlan
+from ..placement.plan import Handoff, Plan, StagePlan
 from ..state.archive import Archive
 from ..state.shelf import Shelf
 from ..tensor import PAGE_TOKENS, PAGES
+from .hardware import Opened
 
 _MOST_PARKED_IN_RAM = 8 << 30
 _CHECKPOINTS = range(3, 9)
@@ -59,11 +61,14 @@ def model_identity(file: ModelFile, settings: Settings) -> str:
     return digest.hexdigest()
 
 
-def open_archive(file: ModelFile, settings: Settings, is_host: bool, identity: str) -> Archive:
+def open_archive(plan: Plan, used: Sequence[Opened], settings: Settings, identity: str) -> Archive:
     """After loading, when the RAM that is left is known."""
     budget = settings.park_ram
     if budget is None:
-        spare = available_memory() - is_host * sum(w.nbytes for w in file.weights.values())
+        spare = available_memory()
+        for stage, opened in zip(plan.stages, used, strict=True):
+            if opened.device.info.is_host:  # its weights count as free, being the file's pages
+                spare -= stage.bytes["weights"] + stage.window.expert_bytes
         budget = min(_MOST_PARKED_IN_RAM, max(0, spare) // 4)
     folder = storage_root() / "conversations"
     return Archive(
@@ -71,17 +76,21 @@ def open_archive(file: ModelFile, settings: Settings, is_host: bool, identity: s
     )
 
 
-def seating_for(plan: StagePlan, pipeline: Pipeline, archive: Archive) -> Seating:
+def seating_for(stages: Sequence[StagePlan], pipeline: Pipeline, archive: Archive) -> Seating:
+    slots, context = min(s.sequences for s in stages), min(s.context for s in stages)
     checkpoints = 0
-    if nbytes := plan.state.recurrent.nbytes:
-        affordable = archive.budget // (2 * plan.sequences * nbytes)
+    if nbytes := sum(stage.state.recurrent.nbytes for stage in stages):
+        affordable = archive.budget // (2 * slots * nbytes)
         checkpoints = min(max(affordable, _CHECKPOINTS[0]), _CHECKPOINTS[-1])
-    idle_tokens = plan.context
-    takes_from_cache = plan.handoff is not Handoff.NONE and PAGES not in plan.host_tables
-    if takes_from_cache and archive.keeps_anything:
-        idle_tokens = int(_IDLE_SHARE_OF_CACHE * plan.slots.nbytes / plan.slab_bytes) * PAGE_TOKENS
-    limits = Limits(plan.context, pipeline.chunk, idle_tokens, plan.reproducible)
-    return Seating(Slots(pipeline, plan.sequences, checkpoints), archive, limits)
+    idle_tokens = min(map(_idle_tokens, stages)) if archive.keeps_anything else context
+    limits = Limits(context, pipeline.chunk, idle_tokens, stages[0].reproducible)
+    return Seating(Slots(pipeline, slots, checkpoints), archive, limits)
+
+
+def _idle_tokens(stage: StagePlan) -> int:
+    if stage.handoff is Handoff.NONE or PAGES in stage.host_tables or not stage.state.page.nbytes:
+        return stage.context
+    return int(_IDLE_SHARE_OF_CACHE * stage.slots.nbytes / stage.slab_bytes) * PAGE_TOKENS
 
 
 def saved_path(name: str) -> Path:

@@ -26,15 +26,32 @@ class DeviceChoice:
     index: int = 0
     budget: int | None = None
 
+    @property
+    def label(self) -> str:
+        return f"{self.backend}:{self.index}"
 
-def chosen_device(settings: Settings) -> DeviceChoice:
-    if not settings.device:
-        return DeviceChoice(settings.backend)
-    if len(settings.device) > 1:
-        raise EskerError("A model runs on one device for now. Give --device once.")
-    match = re.fullmatch(r"([\w-]+)(?::(\d{1,9}))?(?:=(.+))?", settings.device[0])
+
+def chosen_devices(settings: Settings) -> list[DeviceChoice]:
+    choices = [_parse(text, settings) for text in settings.device] or [
+        DeviceChoice(settings.backend)
+    ]
+    if len(choices) > 1 and any(choice.backend == "auto" for choice in choices):
+        raise EskerError("auto cannot be one of several devices. Name each, like cuda:0.")
+    if settings.split and (len(settings.split) != len(choices) or choices[0].backend == "auto"):
+        raise EskerError("--split needs a count of layers for each --device. Name the devices.")
+    return choices
+
+
+def check_devices(settings: Settings) -> None:
+    for choice in chosen_devices(settings):
+        if choice.backend != "auto":
+            find_device(choice)
+
+
+def _parse(text: str, settings: Settings) -> DeviceChoice:
+    match = re.fullmatch(r"([\w-]+)(?::(\d{1,9}))?(?:=(.+))?", text)
     if not match or (match[1] == "auto" and match[2]):
-        raise EskerError(f"{settings.device[0]!r} is no device. Write it like cuda:0=8GiB.")
+        raise EskerError(f"{text!r} is no device. Write it like cuda:0=8GiB.")
     if settings.backend not in ("auto", match[1]):
         raise EskerError(f"--backend {settings.backend} contradicts --device. Give only one.")
     try:
@@ -50,6 +67,16 @@ def device_options(settings: Settings) -> DeviceOptions:
     return DeviceOptions(settings.threads or usable_cores(), settings.option)
 
 
+def settings_for(backend: str, settings: Settings, shared: bool) -> Settings:
+    """With its own options, written BACKEND.NAME, and if `shared` those that name no backend."""
+    options = {}
+    for key, value in settings.option.items():
+        owner, dot, name = key.rpartition(".")
+        if (dot and find_backend(owner).name == backend) or (shared and not dot):
+            options[name] = value
+    return settings.model_copy(update={"option": options})
+
+
 def find_device(choice: DeviceChoice) -> Backend:
     backend = find_backend(choice.backend)
     if choice.index >= (count := count_devices(backend)):
@@ -61,17 +88,16 @@ def find_device(choice: DeviceChoice) -> Backend:
 
 
 def open_device(choice: DeviceChoice, options: DeviceOptions) -> Device:
-    """For auto, the first of its candidates."""
-    choice = candidates(choice, options)[0]
+    """For auto, the best."""
+    if choice.backend == "auto":
+        choice = [*ranked_cards(options), [DeviceChoice(HOST_BACKEND)]][0][0]
     backend = find_device(choice)
     with blaming(backend):
         return backend.open(choice.index, options)
 
 
-def candidates(choice: DeviceChoice, options: DeviceOptions) -> list[DeviceChoice]:
-    """The devices to try, in order. For auto they are the cards, best first, and then the CPU."""
-    if choice.backend != "auto":
-        return [choice]
+def ranked_cards(options: DeviceOptions) -> list[list[DeviceChoice]]:
+    """The best first, each as its drivers offer it."""
     sightings = survey((each for each in backends().values() if each.priority > 0), options)
     cards = [card for card in _by_card(sightings) if card[0].kind != "processor"]
     cards.sort(key=lambda card: (card[0].kind != "card", -max(i.free_memory for i in card)))
@@ -81,8 +107,7 @@ def candidates(choice: DeviceChoice, options: DeviceOptions) -> list[DeviceChoic
             outranks = find_backend(each.backend).priority >= best
             level = logging.WARNING if outranks else logging.INFO
             log.log(level, "Not using %s: %s", each.label, each.reason)
-    found = [replace(choice, backend=i.backend, index=i.index) for card in cards for i in card]
-    return [*found, DeviceChoice(HOST_BACKEND)]
+    return [[DeviceChoice(info.backend, info.index) for info in card] for card in cards]
 
 
 def _by_card(sightings: Iterable[Sighting]) -> list[list[DeviceInfo]]:
@@ -92,7 +117,7 @@ def _by_card(sightings: Iterable[Sighting]) -> list[list[DeviceInfo]]:
     for each in sorted(sightings, key=lambda each: -known[each.backend].priority):
         if each.info:
             info = replace(each.info, backend=each.backend, index=each.index or 0)
-            cards.setdefault((info.identity or info.label).lower(), []).append(info)
+            cards.setdefault(info.card, []).append(info)
     return list(cards.values())
 
 

@@ -35,7 +35,7 @@ class Engine:
 
     @property
     def backend(self) -> str:
-        return self._runtime.device.info.backend
+        return self._runtime.backend
 
     @property
     def context(self) -> int:

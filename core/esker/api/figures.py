@@ -24,7 +24,7 @@ def describe(runtime: Runtime, job: Job) -> str:
         if limit := decode_limit_of(runtime, position, job.experts - job.prompt_experts):
             reply += f" ({speed / limit:.0%} of the limit)"
     figures = [prompt, reply]
-    if job.experts.routings and not runtime.device.info.is_host:
+    if job.experts.routings and not all(each.device.info.is_host for each in runtime.used):
         figures.append(f"{job.experts.hit_rate:.0%} expert hits")
     line = ", ".join(figures)
     return f"{line}; {job.times.total:.2f} s: {shares(job.times)}" if job.times.total else line
@@ -32,10 +32,13 @@ def describe(runtime: Runtime, job: Job) -> str:
 
 def decode_limit_of(runtime: Runtime, position: int, experts: ExpertCounts) -> float | None:
     """Tokens per second for one sequence, at the hit rate of `experts`."""
-    if not runtime.bandwidths:
-        return None
-    token_bytes = bytes_per_token(runtime.plan.window, position)
-    return decode_limit(token_bytes, experts.hit_rate, runtime.bandwidths)
+    seconds = 0.0
+    for stage, opened in zip(runtime.plan.stages, runtime.used, strict=True):
+        if not opened.bandwidths:
+            return None
+        token_bytes = bytes_per_token(stage.window, position)
+        seconds += 1 / decode_limit(token_bytes, experts.hit_rate, opened.bandwidths)
+    return 1 / seconds
 
 
 def shares(times: Times) -> str:

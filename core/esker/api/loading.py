@@ -3,12 +3,12 @@
 import hashlib
 import logging
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..device import Device
 from ..engine.pipeline import Pipeline
 from ..engine.residency import Host
 from ..engine.stage import Stage
@@ -19,25 +19,16 @@ from ..hooks.registry import find_architecture, find_cache_policy
 from ..host import storage_root
 from ..host.settings import Settings, read_settings
 from ..host.sizes import format_size
-from ..host.timeline import check_trace_path
+from ..host.trace_file import check_trace_path
 from ..nn.model import Model, build_model, trace_layers
 from ..nn.options import ModelOptions
 from ..placement.fallback import check_op_names, describe_fallback
-from ..placement.limits import bandwidths_for
-from ..placement.plan import Handoff, Machine, StagePlan, Wishes
-from ..placement.planner import plan_stage
+from ..placement.model_planner import NO_ROOM, ModelPlanner
+from ..placement.plan import Handoff, Plan, StagePlan
 from ..tensor import Program
-from .devices import (
-    HOST_BACKEND,
-    DeviceChoice,
-    candidates,
-    chosen_device,
-    device_options,
-    find_device,
-    open_device,
-)
+from .devices import check_devices
 from .engine import Engine
-from .first_use import open_checked
+from .hardware import Hardware, Opened
 from .runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -57,9 +48,7 @@ def open_runtime(model: str | os.PathLike[str] | None, **options: Any) -> Runtim
 
 
 def find_model(model: str | os.PathLike[str] | None, settings: Settings) -> ModelFile:
-    choice = chosen_device(settings)
-    if choice.backend != "auto":
-        find_device(choice)  # a mistake should not cost a download
+    check_devices(settings)  # a mistake should not cost a download
     find_cache_policy(settings.cache_policy)
     if settings.trace:
         check_trace_path(settings.trace)
@@ -68,80 +57,70 @@ def find_model(model: str | os.PathLike[str] | None, settings: Settings) -> Mode
     return read_gguf(path)
 
 
+def model_of(file: ModelFile, settings: Settings) -> tuple[Model, Program]:
+    options = ModelOptions(**{name: getattr(settings, name) for name in vars(ModelOptions())})
+    model = build_model(find_architecture(file), file, options)
+    program, _ = trace_layers(model, range(len(model.blocks)))
+    check_op_names(settings.on_cpu, program)
+    return model, program
+
+
 def start_runtime(
     file: ModelFile, settings: Settings, gives_routes: bool = False, serving: bool = False
 ) -> Runtime:
     """A server's runtime has several slots by default, and parks conversations."""
     if not serving and settings.parallel is None:
         settings = settings.model_copy(update={"parallel": 1})
-    options = ModelOptions(**{name: getattr(settings, name) for name in vars(ModelOptions())})
-    model = replace(build_model(find_architecture(file), file, options), gives_routes=gives_routes)
-    program, _ = trace_layers(model, range(len(model.blocks)))
-    check_op_names(settings.on_cpu, program)
-    *cards, last = candidates(chosen_device(settings), device_options(settings))
-    for choice in cards:
-        try:
-            runtime = _start_on(choice, file, model, program, settings, serving)
-        except (UnavailableError, DeviceError, MemoryBudgetError) as error:
-            if isinstance(error, MemoryBudgetError) and (settings.vram or choice.budget):
-                raise  # the budget is the mistake, and the CPU would only hide it
-            log.warning("Not using %s:%d: %s", choice.backend, choice.index, error)
-            continue
-        if len(cards) > 1:
-            log.warning("Using %s (%s).", runtime.plan.device, runtime.device.info.name)
-        return runtime
-    return _start_on(last, file, model, program, settings, serving)
+    model, program = model_of(file, settings)
+    planner = ModelPlanner(model := replace(model, gives_routes=gives_routes))
+    refused: set[str] = set()
+    while True:
+        with ExitStack() as resources:
+            hardware = Hardware(settings, program, resources, refused)
+            plan, candidates = planner.plan(hardware.computer())
+            used = hardware.keep_only(candidates)
+            _report(plan, used)
+            stages: list[Stage] = []
+            for stage_plan, opened in zip(plan.stages, used, strict=True):
+                host = _host(hardware, opened, file, stage_plan, settings)
+                try:
+                    stage = Stage(stage_plan, opened.device, host)
+                except (UnavailableError, DeviceError, MemoryBudgetError) as error:
+                    _refuse(opened, error, hardware, refused)
+                    break
+                stages.append(resources.enter_context(closing(stage)))
+            else:
+                pipeline = resources.enter_context(closing(Pipeline(stages)))
+                if settings.trace:
+                    pipeline.trace_to(settings.trace)
+                runtime = Runtime(file, model, used, plan, pipeline, settings, serving)
+                runtime.resources.push(resources.pop_all())
+                if hardware.had_a_choice:
+                    log.warning("Using %s (%s).", plan.devices, runtime.device_names)
+                return runtime
 
 
-def _start_on(
-    choice: DeviceChoice,
-    file: ModelFile,
-    model: Model,
-    program: Program,
-    settings: Settings,
-    serving: bool,
-) -> Runtime:
-    options = device_options(settings)
-    with ExitStack() as resources:
-        device, wrong = open_checked(choice, settings, program)
-        resources.enter_context(device)
-        settings = settings.model_copy(update={"on_cpu": [*settings.on_cpu, *sorted(wrong)]})
-        cpu = None
-        if choice.backend != HOST_BACKEND:
-            plain = replace(options, settings={})
-            cpu = resources.enter_context(open_device(DeviceChoice(HOST_BACKEND), plain))
-        wishes = _wishes(settings, device, choice)
-        plan = plan_stage(model, range(len(model.blocks)), Machine.around(device, cpu), wishes)
-        _report(plan, device)
-        bandwidths = bandwidths_for(plan, device, options.threads)
-        host = _host(cpu, options.threads, file, plan, settings) if cpu else None
-        pipeline = resources.enter_context(closing(Pipeline([Stage(plan, device, host)])))
-        if settings.trace:
-            pipeline.trace_to(settings.trace)
-        runtime = Runtime(file, model, device, plan, pipeline, settings, bandwidths, serving)
-        runtime.resources.push(resources.pop_all())
-        return runtime
+def _refuse(opened: Opened, error: Exception, hardware: Hardware, refused: set[str]) -> None:
+    """With --backend auto, a card that fails to load gives way to another driver or device."""
+    is_own_mistake = isinstance(error, MemoryBudgetError) and opened.candidate.wishes.vram
+    if not hardware.is_auto or opened.device is hardware.cpu or is_own_mistake:
+        raise error
+    log.warning("Not using %s: %s", opened.choice.label, error)
+    refused.add(opened.choice.label)
 
 
-def _wishes(settings: Settings, device: Device, choice: DeviceChoice) -> Wishes:
-    wishes = Wishes(**{name: getattr(settings, name) for name in vars(Wishes())})
-    if device.info.is_host and (wishes.vram or wishes.expert_cache is not None):
-        log.warning("%s has no memory of its own to budget or cache in.", device.info.label)
-    if choice.budget is None:
-        return wishes
-    if device.info.is_host:
-        return replace(wishes, ram=min(choice.budget, wishes.ram or choice.budget))
-    return replace(wishes, vram=min(choice.budget, wishes.vram or choice.budget))
-
-
-def _host(cpu: Device, threads: int, file: ModelFile, plan: StagePlan, settings: Settings) -> Host:
+def _host(
+    hardware: Hardware, opened: Opened, file: ModelFile, plan: StagePlan, settings: Settings
+) -> Host | None:
+    if opened.device is hardware.cpu:
+        return None
     policy = find_cache_policy(settings.cache_policy)
     has_profile = settings.cache_profile and plan.handoff is not Handoff.NONE
-    profile = _profile_path(file, policy.name) if has_profile else None
-    return Host(cpu, threads, policy.create, profile)
+    profile = _profile_path(file, policy.name, plan.layers) if has_profile else None
+    return Host(hardware.cpu, hardware.threads, policy.create, profile)
 
 
-def _profile_path(file: ModelFile, policy: str) -> Path | None:
+def _profile_path(file: ModelFile, policy: str, layers: range) -> Path | None:
     folder = storage_root() / "profiles"
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
@@ -150,13 +129,23 @@ def _profile_path(file: ModelFile, policy: str) -> Path | None:
             "The cache starts cold without %s. Set ESKER_HOME to a writable folder.", folder
         )
         return None
-    key = repr([file.path.name, sum(weight.nbytes for weight in file.weights.values()), policy])
+    nbytes = sum(weight.nbytes for weight in file.weights.values())
+    key = repr([file.path.name, nbytes, policy, layers.start, layers.stop])
     return folder / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.json"
 
 
-def _report(plan: StagePlan, device: Device) -> None:
-    sizes = ", ".join(f"{name} {format_size(nbytes)}" for name, nbytes in plan.bytes.items())
-    log.info("%s (%s): %s", plan.device, device.info.name, sizes)
+def _report(plan: Plan, used: Sequence[Opened]) -> None:
+    on_cards = any(not each.device.info.is_host for each in used)
+    for label, reason in plan.unused.items():
+        level = logging.WARNING if reason == NO_ROOM or not on_cards else logging.INFO
+        log.log(level, "Not using %s: %s.", label, reason)
+    for stage, opened in zip(plan.stages, used, strict=True):
+        _report_stage(stage, opened.device.info.name)
+
+
+def _report_stage(plan: StagePlan, name: str) -> None:
+    sizes = ", ".join(f"{purpose} {format_size(nbytes)}" for purpose, nbytes in plan.bytes.items())
+    log.info("%s (%s), %d layers: %s", plan.device, name, len(plan.layers), sizes)
     chunk = str(plan.chunk)
     if plan.prompts and (least := plan.prompts[-1].program.rows) < plan.chunk:
         chunk += f" ({least} when the context is full)"

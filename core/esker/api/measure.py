@@ -56,7 +56,7 @@ def score(
 
     runtime.read_logits(tokens, last, None, take)
     report = {
-        "backend": runtime.device.info.backend,
+        "backend": runtime.backend,
         "tokens": len(tokens),
         "perplexity": float(np.exp(np.mean(losses))) if losses else None,
         "kl_divergence": float(np.mean(divergences)) if divergences else None,

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..device import Device
-from ..device.bandwidth import Bandwidths
 from ..engine.job import Job
 from ..engine.pipeline import Pipeline
 from ..engine.scheduler import Scheduler
@@ -23,11 +22,12 @@ from ..formats import ModelFile, Tokenizer
 from ..host.settings import Settings
 from ..host.system import interrupts_deferred
 from ..nn import Model
-from ..placement.plan import StagePlan
+from ..placement.plan import Plan
 from ..state.archive import Archive
 from ..state.conversation_file import read_conversation, write_conversation
 from ..state.shelf import remove_abandoned
 from .conversations import SlotFile, SlotView, model_identity, open_archive, saved_path, seating_for
+from .hardware import Opened
 
 log = logging.getLogger(__name__)
 
@@ -38,11 +38,11 @@ class Runtime:
 
     file: ModelFile
     model: Model
-    device: Device
-    plan: StagePlan
+    used: Sequence[Opened]
+    """Each stage's device."""
+    plan: Plan
     pipeline: Pipeline
     settings: Settings
-    bandwidths: Bandwidths | None = None
     serving: bool = False
     """Whether conversations that lose their slot are parked."""
 
@@ -50,13 +50,29 @@ class Runtime:
         self.resources = ExitStack()
         archive = Archive(0)
         if self.serving:
-            is_host = self.device.info.is_host
-            archive = open_archive(self.file, self.settings, is_host, self._identity)
-        self._seating = seating_for(self.plan, self.pipeline, archive)
+            archive = open_archive(self.plan, self.used, self.settings, self._identity)
+        self._seating = seating_for(self.plan.stages, self.pipeline, archive)
         self.scheduler = Scheduler(self.pipeline, self._seating, self.model.vocabulary)
         self._turnstile, self._lock = threading.Lock(), threading.Lock()
         self._holder: int | None = None
         self._closed = False
+
+    @property
+    def backend(self) -> str:
+        """Several are joined by a plus."""
+        return "+".join(dict.fromkeys(each.choice.backend for each in self.used))
+
+    @property
+    def device_names(self) -> str:
+        return " + ".join(each.device.info.name for each in self.used)
+
+    @property
+    def same_devices(self) -> dict[str, Any]:
+        """The settings that would choose them again, with the same layers."""
+        choices = (each.choice for each in self.used)
+        named = [each.label + (f"={each.budget}B" if each.budget else "") for each in choices]
+        split = [len(stage.layers) for stage in self.plan.stages]
+        return {"backend": "auto", "device": named, "split": split if len(split) > 1 else []}
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -127,7 +143,7 @@ class Runtime:
         with self._open():
             slot, conversation = self._slot(index), read_conversation(path, self._identity)
             self._seating.restore(slot, conversation)
-        return SlotFile(name, conversation.state.length, conversation.nbytes)
+        return SlotFile(name, conversation.state.length, path.stat().st_size)
 
     def erase_slot(self, index: int) -> int:
         """Says how many tokens it held."""

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from ..errors import EskerError
-from . import bench, cache_sim, conformance, devices, files, measure, new_backend, run, serve
+from . import bench, cache_sim, conformance, devices, files, measure, new_backend, plan, run, serve
 from .options import with_shared_options
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ for _command in (
     files.convert,
     files.inspect,
     devices.devices,
+    plan.plan,
     bench.bench,
     measure.score,
     cache_sim.cache_sim,

@@ -90,12 +90,12 @@ def _status(report: "Report") -> int:
 
 def _device_request(backend: str | None, device: str | None, option: list[str]) -> dict[str, Any]:
     """No driver is called in this process, which must outlive them all."""
-    from ..api.devices import HOST_BACKEND, chosen_device
+    from ..api.devices import HOST_BACKEND, chosen_devices
     from ..hooks.registry import find_backend
     from ..host.settings import read_settings
 
     settings = read_settings(backend=backend, device=device and [device], option=option)
-    choice = chosen_device(settings)
+    choice = chosen_devices(settings)[0]
     if choice.backend == "auto" and (backend or device):
         raise EskerError("With auto, the CPU could pass for a broken card. Name the backend.")
     name = HOST_BACKEND if choice.backend == "auto" else find_backend(choice.backend).name

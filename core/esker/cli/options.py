@@ -23,7 +23,8 @@ _Group = dict[str, tuple[Any, str, str | None]]  # name -> type, help, placehold
 
 _ENGINE: _Group = {
     "backend": (str, "auto, cpu, or one that `esker devices` lists.", "NAME"),
-    "device": (list[str], "Which card, and its budget.", "BACKEND:INDEX[=SIZE]"),
+    "device": (list[str], "A card and its budget. Repeat it to split.", "BACKEND:INDEX[=SIZE]"),
+    "split": (str, "How many layers each --device gets, in order.", "N,N"),
     "option": (list[str], "A setting of the backend, such as isa=avx2.", "NAME=VALUE"),
     "vram": (str, "All that the driver may count for esker, such as 12GiB.", "SIZE"),
     "ram": (str, "The most RAM to fill with the model.", "SIZE"),

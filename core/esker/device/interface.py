@@ -52,6 +52,11 @@ class DeviceInfo:
     def label(self) -> str:
         return f"{self.backend}:{self.index}"
 
+    @property
+    def card(self) -> str:
+        """Tells cards apart, whatever drives them."""
+        return (self.identity or self.label).lower()
+
     def takes(self, rows: int) -> bool:
         return not self.fixed_shapes or rows in self.row_buckets
 

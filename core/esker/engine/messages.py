@@ -1,7 +1,7 @@
 """All that passes to and from a stage: plain data, so that a stage may be in another process."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -55,6 +55,13 @@ class Span:
         """Positions `start` to `end` of a sequence's whole text."""
         before, upcoming = text[max(0, start - LOOKBACK) : start], text[end : 2 * end - start]
         return cls(sequence, start, text[start:end], draws, tentative, tuple(before), upcoming)
+
+    def part(self, start: int, end: int) -> "Span":
+        """Those positions of a span that has no tentative rows."""
+        text, first = [*self.before, *self.tokens, *self.upcoming], self.start - len(self.before)
+        undrawn = self.end - len(self.draws)
+        draws = self.draws[max(0, start - undrawn) : max(0, end - undrawn)]
+        return replace(Span.of(self.sequence, text, start - first, end - first, draws), start=start)
 
     @property
     def end(self) -> int:

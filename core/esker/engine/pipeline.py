@@ -1,34 +1,43 @@
 """The stages of a model, in order. One device is the case of one stage."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import reduce
 from operator import add
 from pathlib import Path
 
 from ..experts import ExpertCounts
-from ..host.timeline import Timeline
+from ..host.timeline import TRACK_NAMES, Timeline
 from ..host.times import Times
+from ..host.trace_file import TraceFile
 from ..state.layout import Parts, SavedSequence
+from ..tensor import WINDOW_ROWS
 from .messages import Batch, Result
+from .relay import Relay, through
 from .stage import Stage
+
+_PIECES = 4
+"""In a chunk, when there are several stages."""
 
 
 class Pipeline:
     def __init__(self, stages: Sequence[Stage]) -> None:
         self.stages = stages
-        self.chunk = min(stage.chunk() for stage in stages)
+        self._piece = self.chunk = min(stage.chunk() for stage in stages)
+        self._relay = None
+        if len(stages) > 1 and self.chunk > WINDOW_ROWS:
+            self._piece = min(self.chunk, max(stage.smallest_fast_chunk() for stage in stages))
+            self._relay, self.chunk = Relay(stages, self._piece), _PIECES * self._piece
         self.short_prompt_rows = max(stage.short_prompt_rows() for stage in stages)
-        self._timeline: Timeline | None = None
+        self._trace: TraceFile | None = None
 
     def step(self, batch: Batch) -> Result:
-        earlier: list[Result] = []
-        for stage in self.stages[:-1]:
-            earlier.append(stage.step(batch))
-            batch = replace(batch, hidden=earlier[-1].hidden)
-        result = self.stages[-1].step(batch)
-        routes = [layer for each in earlier for layer in each.routes]
-        return replace(result, routes=[*routes, *result.routes]) if routes else result
+        if self._relay and batch.rows > self._piece:
+            return self._relay.run(batch)
+        result = None
+        for stage in self.stages:
+            result = through(stage, batch, result)
+        assert result
+        return result
 
     def commit(self, accepted: Mapping[int, int]) -> None:
         for stage in self.stages:
@@ -69,12 +78,14 @@ class Pipeline:
         return reduce(add, [stage.times() for stage in self.stages])
 
     def trace_to(self, path: Path) -> None:
-        self._timeline = Timeline(path)
-        for stage in self.stages:
-            stage.trace_to(self._timeline)
+        self._trace = TraceFile(path, [stage.plan.device for stage in self.stages], TRACK_NAMES)
+        for index, stage in enumerate(self.stages):
+            stage.trace_to(Timeline(self._trace, index))
 
     def close(self) -> None:
-        if self._timeline:
-            self._timeline.close()
+        if self._relay:
+            self._relay.close()
+        if self._trace:
+            self._trace.close()
         for stage in self.stages:
             stage.close()

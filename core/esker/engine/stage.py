@@ -88,6 +88,14 @@ class Stage:
     def chunk(self) -> int:
         return self.plan.chunk
 
+    def smallest_fast_chunk(self) -> int:
+        """Absent experts come over once for each chunk, however small."""
+        return max(1024, self.plan.chunk // (4 if self.plan.handoff is Handoff.NONE else 1))
+
+    def uses_cpu(self, rows: int) -> bool:
+        hands_off = rows <= WINDOW_ROWS and self.plan.handoff is not Handoff.NONE
+        return hands_off or self._session.device.info.is_host or bool(self.plan.fallback)
+
     def short_prompt_rows(self) -> int:
         """Up to this many rows are read sooner in windows than as a chunk."""
         return self._experts.short_prompt_rows if self._experts else 0

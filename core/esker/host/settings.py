@@ -97,6 +97,7 @@ class Settings(BaseSettings):
 
     backend: str = "auto"
     device: Annotated[list[str], NoDecode, BeforeValidator(_list)] = []
+    split: Annotated[list[Count], NoDecode, BeforeValidator(_list)] = []
     option: Annotated[dict[str, str], NoDecode, BeforeValidator(_pairs)] = {}
     vram: Size | None = None
     ram: Size | None = None

@@ -28,8 +28,9 @@ class Times:
 
     def within(self, seconds: float) -> "Times":
         """As the split of a longer stretch, whose rest was spent in the caller's Python."""
-        python = self.python + max(0.0, seconds - self.total)
-        return Times(self.card, self.cpu, self.copies, self.waiting, python)
+        if (rest := seconds - self.total) < 0:  # stages worked at once
+            return Times(*(part * seconds / self.total for part in vars(self).values()))
+        return Times(self.card, self.cpu, self.copies, self.waiting, self.python + rest)
 
     def __add__(self, other: "Times") -> "Times":
         return Times(*map(add, vars(self).values(), vars(other).values()))

@@ -1,6 +1,6 @@
 """The memory that one way of running a stage takes. Every size comes from the traced Program."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from math import ceil
@@ -63,7 +63,7 @@ class Sizer:
     ) -> None:
         self._layers, self._program, self._fallback, self._state = layers, program, fallback, state
         self._machine, self._wishes, self._device = machine, wishes, machine.device
-        self._sequences = wishes.parallel or 1
+        self._sequences, self._longest_asked = wishes.parallel or 1, longest
         self._scratch = cache(self._measure_scratch)
         self.experts = all_experts(program.banks)
         self.expert_bytes = program.expert_bytes
@@ -97,9 +97,15 @@ class Sizer:
             return {} if self._device.is_host else self.experts
         return one_layer(self._program.banks) if self._wishes.reproducible else {}
 
-    def prompts(self, handoff: Handoff, chunks: range) -> list[PromptPlan]:
-        streams = handoff is not Handoff.NONE
-        return list(prompt_ladder(self._program, chunks, self._scratch, streams))
+    def prompts(self, handoff: Handoff, sizes: Sequence[int]) -> Iterator[PromptPlan]:
+        return prompt_ladder(self._program, sizes, self._scratch, handoff is not Handoff.NONE)
+
+    def for_sequences(self, count: int) -> "Sizer":
+        """It shares the sizes that were measured, which is what takes time."""
+        given = self._layers, self._program, self._fallback, self._state, self._machine
+        other = Sizer(*given, replace(self._wishes, parallel=count), self._longest_asked)
+        other._scratch = self._scratch
+        return other
 
     def measure(
         self, budget: int, handoff: Handoff, chunk: int, prompts: Sequence[PromptPlan], context: int

@@ -2,23 +2,10 @@
 
 from collections.abc import Mapping
 
-from ..device import Device
-from ..device.bandwidth import Bandwidths, stored_bandwidths
+from ..device.bandwidth import Bandwidths
 from ..tensor import PAGE_TOKENS, Program
 from ..tensor.operands import BLOCK_TOKENS
 from ..tensor.ops import Attention, SelectBlocks
-from .plan import StagePlan
-
-SMALLEST_BOUND_MODEL = 64 << 20
-"""A smaller one lives in a processor's caches, and no bandwidth limits it."""
-
-
-def bandwidths_for(plan: StagePlan, device: Device, threads: int) -> Bandwidths | None:
-    """Before the stage loads, since a first measurement borrows the memory that it will take."""
-    nbytes = sum(weight.nbytes for weight in plan.weights) + plan.window.expert_bytes
-    if nbytes < SMALLEST_BOUND_MODEL:
-        return None
-    return stored_bandwidths(device, threads, room=plan.bytes["weights"] + plan.bytes["slabs"])
 
 
 def bytes_per_token(program: Program, position: int) -> dict[str, int]:

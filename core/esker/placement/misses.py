@@ -6,16 +6,21 @@ from collections.abc import Sequence
 from ..experts.costs import MissCosts
 from ..tensor import WINDOW_ROWS, ExpertBank
 
+LEAST_SKEW = 2
+"""Also that of the seldom used experts, which are left to the disk."""
+
 _FULL_WINDOW_LAYER_SECONDS = 5e-4
 """What a layer takes beside its misses."""
 
 
-def miss_rate(bank: ExpertBank, cached: float) -> float:
-    """With that share of the experts in the cache. The sparser the routing, the more it is skewed.
+def skew(bank: ExpertBank) -> float:
+    """The sparser the routing, the more a cache gains. Fitted to measured hit rates."""
+    return max(LEAST_SKEW, bank.count / bank.top_k / 10)
 
-    The curve is fitted to the hit rates in docs/performance.md and docs/cache.md.
-    """
-    return math.pow(1 - min(cached, 1), max(2, bank.count / bank.top_k / 10))
+
+def miss_rate(bank: ExpertBank, cached: float) -> float:
+    """With that share of the experts in the cache."""
+    return math.pow(1 - min(cached, 1), skew(bank))
 
 
 def absent_in_use(bank: ExpertBank, cached: float, rows: int) -> float:

@@ -47,6 +47,11 @@ class Wishes:
     kv_place: Literal["device", "host"] = "device"
     table_in_ram: bool = False
 
+    @property
+    def is_for_a_card(self) -> bool:
+        """If so, a budget that is too small is a mistake, which the CPU would only hide."""
+        return self.vram is not None or self.expert_cache is not None
+
 
 class Handoff(StrEnum):
     """How a window gets at experts that are not on the device."""
@@ -121,3 +126,31 @@ class StagePlan:
     @property
     def needs_cpu(self) -> bool:
         return self.handoff is not Handoff.NONE or bool(self.fallback or self.host_tables)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    prefill_tps: float
+    decode_tps: float
+    turn_seconds: float
+    hit_rate: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    stages: tuple[StagePlan, ...]
+    prediction: Prediction
+    unused: Mapping[str, str]
+    """Why each other device was left out."""
+
+    @property
+    def devices(self) -> str:
+        return " + ".join(stage.device for stage in self.stages)
+
+    @property
+    def context(self) -> int:
+        return min(stage.context for stage in self.stages)
+
+    @property
+    def sequences(self) -> int:
+        return min(stage.sequences for stage in self.stages)

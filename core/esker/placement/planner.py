@@ -1,4 +1,4 @@
-"""Decides where everything goes on one device."""
+"""Decides where everything goes on one device, for a run of layers."""
 
 import math
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from .cutting import OnHost
 from .fallback import divide, usable_ops
 from .footprint import RAM_RESERVE, USEFUL_CONTEXT, Footprint, Sizer
 from .plan import Handoff, Machine, StagePlan, Wishes
-from .prompts import halvings
+from .prompts import halvings, prompt_rows
 
 VRAM_RESERVE = 512 << 20
 """What is left for other programs when the user names no budget."""
@@ -31,6 +31,15 @@ _RESIDENT_CHUNKS = 4
 """With no wish, this many chunk sizes are tried to keep every expert on the device."""
 
 
+class ShortfallError(MemoryBudgetError):
+    def __init__(self, nbytes: int, message: str) -> None:
+        super().__init__(nbytes, message)
+        self.nbytes = nbytes
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+
 def plan_stage(model: Model, layers: range, machine: Machine, wishes: Wishes) -> StagePlan:
     if wishes.context and wishes.context > model.context:
         raise EskerError(
@@ -42,23 +51,28 @@ def plan_stage(model: Model, layers: range, machine: Machine, wishes: Wishes) ->
     if wishes.table_in_ram:
         machine, wishes = _after_tables(program, machine, wishes)
     program, fallback = divide(program, machine, wishes)
+    sizer = Sizer(layers, program, fallback, state, machine, wishes, longest)
+    plan = _Planner(program, sizer, machine, wishes).best()
+    each = state.recurrent.nbytes + state.page.nbytes
+    affordable = 1 + int(_SHARE_FOR_SEQUENCES * plan.budget) // max(each, 1)
+    for count in range(min(affordable, _USUAL_SEQUENCES), 1, -1) if not wishes.parallel else ():
+        with suppress(MemoryBudgetError):
+            roomier = _Planner(program, sizer.for_sequences(count), machine, wishes).best()
+            if roomier.handoff is plan.handoff:
+                return replace(roomier, loads_tables=wishes.table_in_ram)
+    return replace(plan, loads_tables=wishes.table_in_ram)
 
-    def planned(wishes: Wishes) -> StagePlan:
-        sizer = Sizer(layers, program, fallback, state, machine, wishes, longest)
-        plan = _Planner(program, sizer, machine, wishes).best()
-        return replace(plan, loads_tables=wishes.table_in_ram)
 
-    plan = planned(wishes)
-    if wishes.parallel is None:
-        each = state.recurrent.nbytes + state.page.nbytes
-        affordable = 1 + int(_SHARE_FOR_SEQUENCES * plan.budget) // max(each, 1)
-        for sequences in range(min(affordable, _USUAL_SEQUENCES), 1, -1):
-            with suppress(MemoryBudgetError):
-                if (
-                    roomier := planned(replace(wishes, parallel=sequences))
-                ).handoff is plan.handoff:
-                    return roomier
-    return plan
+def budget_of(machine: Machine, wishes: Wishes) -> int:
+    if machine.device.is_host:
+        return wishes.ram or machine.free_ram
+    free = machine.device.free_memory
+    if wishes.vram is not None and wishes.vram > free:
+        raise MemoryBudgetError(
+            f"{machine.device.label} has only {format_size(free)} free."
+            " Lower --vram, or close other programs."
+        )
+    return max(0, free - VRAM_RESERVE) if wishes.vram is None else wishes.vram
 
 
 def _after_tables(program: Program, machine: Machine, wishes: Wishes) -> tuple[Machine, Wishes]:
@@ -78,29 +92,19 @@ class _Planner:
     def __init__(self, program: Program, sizer: Sizer, machine: Machine, wishes: Wishes) -> None:
         self.longest, self.program, self.sizer = sizer.longest, program, sizer
         self.machine, self.wishes, self.device = machine, wishes, machine.device
-        self.budget = self._budget()
+        self.budget = budget_of(machine, wishes)
 
     def best(self) -> StagePlan:
         """The first candidate that fits: all experts resident if possible, then long chunks."""
         needs = []
         for handoff, chunks, least_context in self._candidates():
-            prompts = self.sizer.prompts(handoff, chunks)
+            sizes = prompt_rows(chunks)
+            prompts = list(self.sizer.prompts(handoff, sizes[:1] + sizes[1:][-1:]))
             footprint = self.sizer.measure(self.budget, handoff, chunks[-1], prompts, least_context)
             if footprint.spare >= 0:
-                return self._fill(self._with_longest_context(footprint))
+                return self._fill(self._with_longest_context(footprint), sizes)
             needs.append(footprint.nbytes)
         raise self._too_small(min(needs))
-
-    def _budget(self) -> int:
-        if self.device.is_host:
-            return self.wishes.ram or self.machine.free_ram
-        free = self.device.free_memory
-        if self.wishes.vram is not None and self.wishes.vram > free:
-            raise MemoryBudgetError(
-                f"{self.device.label} has only {format_size(free)} free."
-                " Lower --vram, or close other programs."
-            )
-        return max(0, free - VRAM_RESERVE) if self.wishes.vram is None else self.wishes.vram
 
     def _candidates(self) -> Iterator[tuple[Handoff, range, int]]:
         """The hand-off, the chunk sizes and the least context of each."""
@@ -118,7 +122,7 @@ class _Planner:
 
         handoff = Handoff.NONE
         if not self.device.is_host and sizer.experts and sizer.cache_wish != sizer.expert_bytes:
-            if sizer.cache_wish is None:
+            if sizer.cache_wish is None and sizer.expert_bytes < self.budget:
                 for chunk in chunks[:_RESIDENT_CHUNKS]:
                     least = chunks[:_RESIDENT_CHUNKS][-1]
                     yield Handoff.NONE, down_to(least, chunk), context(USEFUL_CONTEXT)
@@ -165,7 +169,7 @@ class _Planner:
         context = min(self.longest, plan.context + pages * PAGE_TOKENS)
         return self.sizer.measure(self.budget, plan.handoff, plan.chunk, plan.prompts, context)
 
-    def _fill(self, footprint: Footprint) -> StagePlan:
+    def _fill(self, footprint: Footprint, rows: list[int]) -> StagePlan:
         """Gives the cache what is spare, and all that pages and prompts may borrow from it."""
         sizer, plan = self.sizer, footprint.plan
         lowest = wanted = plan.slots.nbytes
@@ -180,16 +184,21 @@ class _Planner:
 
         under_state = slabs - plan.state_slabs
         first = max(sizer.slabs(lowest), under_state - sizes[0])
-        last_needed = next(at for at, size in enumerate(sizes) if first + size <= under_state)
+        prompts = []
+        for prompt in sizer.prompts(plan.handoff, rows):
+            prompts.append(prompt)
+            if first + sizer.slabs(prompt.nbytes) <= under_state:
+                break
         return replace(
             plan,
             bytes={**plan.bytes, "slabs": slabs * plan.slab_bytes},
             slots=lay_out_slots(sizer.experts, sizer.lowest_slots(plan.handoff), room),
-            prompts=plan.prompts[: last_needed + 1],
+            prompts=tuple(prompts),
             first_prompt_slab=first,
         )
 
     def _too_small(self, needed: int) -> MemoryBudgetError:
+        lacking = needed - self.budget
         needed = aligned(needed, 1 << 20)
         flag, free = "--vram", self.device.free_memory
         if self.device.is_host:
@@ -202,7 +211,8 @@ class _Planner:
             for name in ("context", "chunk", "expert_cache")
             if getattr(self.wishes, name)
         ]
-        return MemoryBudgetError(
+        return ShortfallError(
+            lacking,
             f"{format_size(self.budget)} on {self.device.label} is too little: this needs at least"
-            f" {needed >> 20}MiB. {', or '.join(remedies)}."
+            f" {needed >> 20}MiB. {', or '.join(remedies)}.",
         )

@@ -1,6 +1,6 @@
 """Ever smaller ways to read a prompt, for as the context fills the memory that it borrows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from ..tensor import WINDOW_ROWS, Program
@@ -18,20 +18,23 @@ def halvings(rows: int) -> list[int]:
     return sizes
 
 
+def prompt_rows(chunks: range) -> list[int]:
+    """Largest first."""
+    return [rows for rows in halvings(chunks[-1]) if rows in chunks and rows > WINDOW_ROWS]
+
+
 def prompt_ladder(
-    program: Program, chunks: range, scratch: Callable[[int], int], streams: bool
+    program: Program, sizes: Sequence[int], scratch: Callable[[int], int], streams: bool
 ) -> Iterator[PromptPlan]:
-    """Largest first. The staging shrinks with the scratch, so that neither takes all the room."""
-    for rows in filter(chunks.__contains__, halvings(chunks[-1])):
-        if rows <= WINDOW_ROWS:
-            return
+    """The staging shrinks with the scratch, so that neither takes all the room."""
+    for rows in sizes:
         prompt = replace(program, rows=rows)
         if not streams:
             yield PromptPlan(prompt, scratch(rows), 0)
             continue
         stagings = [_staging_bytes(program, waves) for waves in _WAVES]
         modest = next((each for each in stagings if 2 * each <= scratch(rows)), stagings[-1])
-        if rows == chunks[-1] and modest != stagings[0]:
+        if rows == sizes[0] and modest != stagings[0]:
             yield PromptPlan(prompt, scratch(rows), stagings[0])
         yield PromptPlan(prompt, scratch(rows), modest)
 

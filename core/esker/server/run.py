@@ -56,7 +56,7 @@ async def _serve(listener: socket.socket, file: ModelFile, load: Load, settings:
 def _announce(url: str, model: str, engine: Ready) -> None:
     slots = f"{engine.slots} slot{'s' * (engine.slots > 1)}"
     line = f"{url}: {model} on {engine.device} ({engine.card}), context {engine.context}, {slots}"
-    log.info("Ready at %s", printable(line))
+    log.info("Ready at %s; %s", printable(line), engine.outlook)
 
 
 def _catch_signals() -> asyncio.Queue[None]:

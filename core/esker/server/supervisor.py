@@ -102,18 +102,16 @@ class Supervisor:
         if isinstance(notice, Ready):
             self.engine, self._loaded = notice, True
             self._restarts.note_ready()
-            self._keep_to(notice.device)
+            self._keep_to(notice)
             if self.trouble == STOPPING:
                 return
             self.trouble = None
         self._on_notice(notice)
 
-    def _keep_to(self, device: str) -> None:
+    def _keep_to(self, engine: Ready) -> None:
         """Or a card that failed would be passed over, and the CPU would serve unnoticed."""
-        settings = self._load.settings
-        budget = "".join(settings.device[0].partition("=")[1:]) if settings.device else ""
-        chosen = {"backend": "auto", "device": [device + budget]}
-        self._load = replace(self._load, settings=settings.model_copy(update=chosen))
+        settings = self._load.settings.model_copy(update=engine.same_devices)
+        self._load = replace(self._load, settings=settings)
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

@@ -2,8 +2,7 @@
 
 import pickle
 import struct
-from collections.abc import Iterator, Sequence
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -55,6 +54,9 @@ class Ready:
     card: str
     context: int
     slots: int
+    outlook: str = ""
+    """The plan in a few words."""
+    same_devices: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

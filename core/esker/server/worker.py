@@ -13,6 +13,7 @@ from contextlib import suppress
 import psutil
 
 from ..api.loading import start_runtime
+from ..api.planning import in_short
 from ..api.runtime import Runtime
 from ..errors import DeviceError, EskerError
 from ..formats import read_gguf
@@ -82,7 +83,8 @@ def _work(link: _Link, load: Load) -> None:
 
 def _ready(runtime: Runtime) -> Ready:
     plan = runtime.plan
-    return Ready(plan.device, runtime.device.info.name, plan.context, plan.sequences)
+    names, outlook = (plan.devices, runtime.device_names), in_short(plan)
+    return Ready(*names, plan.context, plan.sequences, outlook, runtime.same_devices)
 
 
 def _fault(error: Exception) -> Fault:

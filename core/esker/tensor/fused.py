@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from .operands import Tensor
 from .ops import Add, Combine, Gate, Inject, MatMul, MixStreams, Op, RmsNorm, Rope
@@ -23,12 +24,12 @@ class Fused(Op):
     def matches(parts: Sequence[Op]) -> bool:
         raise NotImplementedError
 
-    @property
+    @cached_property
     def inputs(self) -> list[Tensor]:
         made = {tensor for part in self.parts for tensor in part.outputs}
         return [tensor for part in self.parts for tensor in part.inputs if tensor not in made]
 
-    @property
+    @cached_property
     def constants(self) -> list[Weight]:
         return [weight for part in self.parts for weight in part.constants]
 
@@ -173,8 +174,10 @@ def fuse(program: Program, supports: Callable[[Op], bool]) -> Program:
     def fused_at(start: int) -> Fused | None:
         for kind, length, unwritten in _FUSIONS:
             parts = program.ops[start : start + length]
+            if not kind.matches(parts):
+                continue
             results = tuple(tensor for part in parts for tensor in part.outputs)
-            if kind.matches(parts) and all(readers[t] == 1 for t in results[:unwritten]):
+            if all(readers[tensor] == 1 for tensor in results[:unwritten]):
                 candidate = kind(parts, results[unwritten:])
                 if supports(candidate):
                     return candidate

@@ -44,7 +44,7 @@ def read(layout: KVLayout, page: NDArray[np.uint8], half: int) -> NDArray[np.flo
     if layout.bits[half] == 4:
         codes = np.stack([codes & 15, codes >> 4], axis=-1) - 7.5
     groups = codes.astype(np.float32).reshape(*scales.shape, KV_GROUP) * scales[..., None]
-    return groups.reshape(layout.heads, PAGE_TOKENS, -1)  # type: ignore[no-any-return]
+    return groups.reshape(layout.heads, PAGE_TOKENS, -1)
 
 
 def _arrays(layout: KVLayout, page: NDArray[np.uint8], half: int) -> tuple[Array, Array]:

@@ -17,8 +17,9 @@ NO_TOKEN = -1
 class Lookup(Protocol):
     """A run is LOOKBACK tokens, NO_TOKEN before position 0, and then a token for each row."""
 
-    table: Weight
-    """It never goes to a device whole."""
+    @property
+    def table(self) -> Weight:
+        """It never goes to a device whole."""
 
     def read(self, runs: Sequence[Sequence[int]]) -> NDArray[np.int32]:
         """The input's rows, run after run."""

@@ -7,6 +7,7 @@ its output.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -35,20 +36,20 @@ class Op:
             value = getattr(self, name)
             yield from value if isinstance(value, tuple) else (value,)
 
-    @property
+    @cached_property
     def inputs(self) -> list[Tensor]:
         return [value for value in self._operands(False) if isinstance(value, Tensor)]
 
-    @property
+    @cached_property
     def outputs(self) -> list[Tensor]:
         return list(self._operands(True))
 
-    @property
+    @cached_property
     def per_output(self) -> bool:
         """Whether it writes on the OUTPUTS extent, and so is left out of a launch with none."""
         return any(tensor.extent is Extent.OUTPUTS for tensor in self.outputs)
 
-    @property
+    @cached_property
     def constants(self) -> list[Weight]:
         """Its dense weights. Experts are reached through the EXPERTS table instead."""
         return [value for value in self._operands(False) if isinstance(value, Weight)]

@@ -90,14 +90,14 @@ def lay_out(program: Program) -> BufferLayout:
         if tensor in offsets:
             continue
         live = sorted(span for span in live if span[2] >= first)
-        start = input_bytes
+        start, nbytes = input_bytes, size(tensor)
         for other_start, other_end, _ in live:
-            if other_start - start >= size(tensor):
+            if other_start - start >= nbytes:
                 break
             start = other_end
         offsets[tensor] = start
-        live.append((start, start + size(tensor), last))
-        end = max(end, start + size(tensor))
+        live.append((start, start + nbytes, last))
+        end = max(end, start + nbytes)
     return BufferLayout(offsets, end)
 
 

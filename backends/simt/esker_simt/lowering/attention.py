@@ -78,7 +78,7 @@ def _by_rows(op: ops.Attention, b: Builder) -> None:
     size, rows, kv_heads = op.layout.head_size, b.rows(op.out), op.layout.heads
     source, where = _pages(op, "attention_window.c")
     tiling = b.tiling(source, 32 if size > 128 else 64)
-    lists = (op.blocks, op.blocks.width - 1) if op.blocks else (NULL, 0)
+    lists: tuple[Argument, int] = (op.blocks, op.blocks.width - 1) if op.blocks else (NULL, 0)
 
     def attend(first: int, count: int, splits: int, *results: Argument) -> None:
         arguments = op.queries, *where, _sharing(op), float(op.scale), *lists, first, splits

@@ -43,6 +43,7 @@ def _add(op: ops.Add, b: Builder) -> None:
 def _launch_combine(op: ops.Combine, b: Builder, inject: ops.Inject | None) -> None:
     shared = (inject.branch, inject.strengths, float(inject.scale)) if inject else (NULL, NULL, 0.0)
     out = inject.out if inject else op.out
+    arguments: tuple[Argument, ...]
     arguments = op.rows, op.weights, op.weights.width, *shared, out, out.width
     blocks = b.rows(out), blocks_for(out.width, 4 * _COMBINE_THREADS)
     b.launch(_ROWS, "combine", blocks, *arguments, threads=_COMBINE_THREADS)

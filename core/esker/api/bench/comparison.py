@@ -60,6 +60,6 @@ def _facts(report: Report) -> dict[str, Any]:
         "machine": report.machine.model_dump(exclude={"bandwidths"}),
         "versions": report.versions,
         "settings": {name: value for name, value in report.settings.items() if name != "vram"},
-        "plan": facts.choices(report.plan),
+        "plan": facts.choices(report.stages),
     }
     return {f"{title}.{key}": each[key] for title, each in sections.items() for key in each}

@@ -4,6 +4,7 @@ import hashlib
 import math
 import platform
 from collections import Counter
+from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
@@ -14,7 +15,7 @@ from ...host.system import processor_name, usable_cores
 from ...placement.plan import StagePlan
 from ..devices import HOST_BACKEND, device_options
 from ..runtime import Runtime
-from .report import Machine, Model, Plan, Report
+from .report import Machine, Model, Report, Stage
 
 _SETTINGS = (
     *("option", "vram", "ram", "expert_cache", "cache_policy", "threads", "context", "kv", "yarn"),
@@ -39,9 +40,9 @@ def machine_of(runtime: Runtime) -> Machine:
         processor=processor_name(),
         cores=usable_cores(),
         ram=psutil.virtual_memory().total,
-        device=runtime.device.info.name,
-        driver=runtime.device.info.driver,
-        bandwidths=runtime.bandwidths,
+        device=runtime.device_names,
+        driver=" + ".join(each.device.info.driver for each in runtime.used),
+        bandwidths=[each.bandwidths for each in runtime.used],
     )
 
 
@@ -59,9 +60,14 @@ def model_of(file: ModelFile) -> Model:
     )
 
 
-def plan_of(plan: StagePlan) -> Plan:
-    return Plan(
+def stages_of(runtime: Runtime) -> list[Stage]:
+    return [_stage(plan) for plan in runtime.plan.stages]
+
+
+def _stage(plan: StagePlan) -> Stage:
+    return Stage(
         device=plan.device,
+        layers=len(plan.layers),
         budget=plan.budget,
         context=plan.context,
         chunk=plan.chunk,
@@ -91,20 +97,26 @@ def settings_of(runtime: Runtime) -> dict[str, Any]:
 def same_wishes(report: Report) -> dict[str, Any]:
     """The planner's inputs, with the budget that it found: they give the same plan again."""
     options = {name: value for name, value in report.settings.items() if name in _SETTINGS}
-    options["device"] = [report.plan.device]
-    if report.backend != HOST_BACKEND:
-        options["vram"] = f"{report.plan.budget}B"
-    return options
+    stages = report.stages
+    options["device"] = [
+        stage.device + f"={stage.budget}B" * (not stage.device.startswith(f"{HOST_BACKEND}:"))
+        for stage in stages
+    ]
+    return options | {"vram": None, "split": [stage.layers for stage in stages]}
 
 
-def same_choices(plan: Plan) -> dict[str, Any]:
+def same_choices(stages: Sequence[Stage]) -> dict[str, Any]:
     """For a planner that would now choose otherwise."""
-    options: dict[str, Any] = {"context": plan.context, "chunk": plan.chunk}
-    if plan.handoff != "none":
-        options |= {"handoff": plan.handoff, "expert_cache": f"{plan.cache_bytes}B"}
+    options: dict[str, Any] = {
+        "context": min(stage.context for stage in stages),
+        "chunk": min(stage.chunk for stage in stages),
+    }
+    if len(stages) == 1 and stages[0].handoff != "none":
+        options |= {"handoff": stages[0].handoff, "expert_cache": f"{stages[0].cache_bytes}B"}
     return options
 
 
-def choices(plan: Plan) -> dict[str, Any]:
+def choices(stages: Sequence[Stage]) -> dict[str, Any]:
     """What makes two plans the same for a comparison."""
-    return plan.model_dump(exclude={"budget", "bytes"})
+    dumps = [stage.model_dump(exclude={"budget", "bytes"}) for stage in stages]
+    return dumps[0] if len(dumps) == 1 else {key: [each[key] for each in dumps] for key in dumps[0]}

@@ -32,7 +32,8 @@ class Machine(_Section):
     ram: int
     device: str
     driver: str
-    bandwidths: Bandwidths | None
+    bandwidths: list[Bandwidths | None]
+    """For each stage."""
 
 
 class Model(_Section):
@@ -51,8 +52,9 @@ class Work(_Section):
     """Of the token ids."""
 
 
-class Plan(_Section):
+class Stage(_Section):
     device: str
+    layers: PositiveInt
     budget: int
     context: int
     chunk: int
@@ -88,7 +90,7 @@ class Report(_Section):
     versions: dict[str, str]
     model: Model
     settings: dict[str, Any]
-    plan: Plan
+    stages: Annotated[list[Stage], Field(min_length=1)]
     work: Work
     prefill: Phase
     decode: Phase

@@ -8,7 +8,7 @@ from typing import Any
 from ...errors import EskerError
 from ...formats import progress_bars, synthetic
 from ...host.settings import read_settings
-from ..devices import chosen_device, find_device
+from ..devices import check_devices, chosen_devices
 from ..loading import open_runtime
 from ..runtime import Runtime
 from . import facts
@@ -29,8 +29,7 @@ def synthetic_model(
     """The path of a build's file, and the task with tokens to feed it."""
     build = synthetic.find_build(name)
     settings = read_settings(**options)  # a mistake should not cost tens of gigabytes of writing
-    if (choice := chosen_device(settings)).backend != "auto":
-        find_device(choice)
+    check_devices(settings)
     task.check_fit(settings.context or _LONGEST_RUN)
     if task.tokens is None:
         task = replace(task, tokens=synthetic.token_stream(build.vocabulary, task.total).tolist())
@@ -66,7 +65,11 @@ def options_like(old: Report, given: Options) -> dict[str, Any]:
     except EskerError as error:
         raise EskerError(f"The report's run cannot be set up again. {error}") from error
     if {"backend", "device"} & given.keys() and _backend_of(given) != old.backend:
-        options |= {"device": None, "vram": None, "option": None}
+        options |= {"device": None, "split": None, "option": None}
+    elif "device" in given:
+        options["split"] = None
+    elif "vram" in given:
+        options["device"] = [stage.device for stage in old.stages]
     return options | dict(given)
 
 
@@ -75,7 +78,8 @@ def _aside_from_plan(options: Options) -> Options:
 
 
 def _backend_of(options: Options) -> str:
-    return chosen_device(read_settings(**options)).backend
+    choices = chosen_devices(read_settings(**options))
+    return "+".join(dict.fromkeys(choice.backend for choice in choices))
 
 
 def _open(model: str | None, options: Options) -> Runtime:
@@ -86,10 +90,10 @@ def _round_like(old: Report, model: str | None, task: Task, given: Options) -> R
     options = options_like(old, given)
     with closing(_open(model, options)) as runtime:
         _check_model(old, runtime)
-        as_before = facts.choices(facts.plan_of(runtime.plan)) == facts.choices(old.plan)
+        as_before = facts.choices(facts.stages_of(runtime)) == facts.choices(old.stages)
         if as_before or given != _aside_from_plan(given):
             return _checked_round(old, runtime, task)
-    with closing(_open(model, options | facts.same_choices(old.plan))) as runtime:
+    with closing(_open(model, options | facts.same_choices(old.stages))) as runtime:
         return _checked_round(old, runtime, task)
 
 

@@ -84,8 +84,10 @@ def time_round(runtime: Runtime, task: Task) -> Report:
     position = task.total - task.decode // 2
     prefill = _phase(reading, task.prompt, _prefill_limit(runtime, task.prompt))
     decode = _phase(decoding, task.decode, decode_limit_of(runtime, position, decoding.experts))
+    reads = [bytes_per_token(stage.window, position) for stage in runtime.plan.stages]
+    in_use = {each.device.info.card: each.device.memory_in_use() for each in runtime.used}
     return Report(
-        backend=runtime.device.info.backend,
+        backend=runtime.backend,
         synthetic=task.synthetic,
         prefill_tps=prefill.tps,
         decode_tps=decode.tps,
@@ -94,14 +96,15 @@ def time_round(runtime: Runtime, task: Task) -> Report:
         versions=facts.versions(),
         model=facts.model_of(runtime.file),
         settings=facts.settings_of(runtime),
-        plan=facts.plan_of(runtime.plan),
+        stages=facts.stages_of(runtime),
         work=task.work(runtime),
         prefill=prefill,
         decode=decode,
-        bytes_per_token=bytes_per_token(runtime.plan.window, position),
-        kv_bytes=pages_for(task.total) * runtime.plan.state.page.nbytes,
+        bytes_per_token={kind: sum(each[kind] for each in reads) for kind in reads[0]},
+        kv_bytes=pages_for(task.total)
+        * sum(stage.state.page.nbytes for stage in runtime.plan.stages),
         peak_memory=peak_memory(),
-        device_memory=runtime.device.memory_in_use(),
+        device_memory=sum(filter(None, in_use.values())) or None,
     )
 
 
@@ -118,10 +121,12 @@ def _run(runtime: Runtime, job: Job, until: int) -> _Stretch:
 
 def _prefill_limit(runtime: Runtime, prompt: int) -> float | None:
     """A prompt that fits a window reads only the experts that it routes to."""
-    link = runtime.bandwidths.link if runtime.bandwidths else None
-    if not link or prompt <= WINDOW_ROWS:
-        return None
-    return prefill_limit(prompt, runtime.plan.window.expert_bytes, runtime.plan.budget, link)
+    limits = [
+        prefill_limit(prompt, stage.window.expert_bytes, stage.budget, opened.bandwidths.link)
+        for stage, opened in zip(runtime.plan.stages, runtime.used, strict=True)
+        if opened.bandwidths and opened.bandwidths.link and prompt > WINDOW_ROWS
+    ]
+    return min(filter(None, limits), default=None)
 
 
 def _phase(stretch: _Stretch, tokens: int, limit: float | None) -> Phase:

@@ -1,0 +1,102 @@
+"""What `esker plan` reports."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..errors import MemoryBudgetError
+from ..formats import ModelFile
+from ..host.settings import Settings
+from ..placement.computer import Candidate, Computer
+from ..placement.described import described_computer
+from ..placement.model_planner import ModelPlanner
+from ..placement.plan import Handoff, Plan, Prediction, StagePlan
+from .hardware import Hardware, wishes_of
+from .loading import model_of
+
+_MORE_VRAM = (4 << 30, 12 << 30)
+_MORE_RAM = (16 << 30, 64 << 30)
+
+
+def plan_report(file: ModelFile, settings: Settings, machine: Path | None) -> dict[str, Any]:
+    """As a server would load it. Nothing is loaded."""
+    model, program = model_of(file, settings)
+    with ExitStack() as resources:
+        if machine:
+            computer = described_computer(machine, wishes_of(settings), settings.threads)
+            computer = replace(computer, split=settings.split)
+        else:
+            computer = Hardware(settings, program, resources, ()).computer()
+        planner = ModelPlanner(model)
+        plan, used = planner.plan(computer)
+    return {
+        "stages": [_stage(stage, each) for stage, each in zip(plan.stages, used, strict=True)],
+        "context": plan.context,
+        "parallel": plan.sequences,
+        **_speeds(plan.prediction),
+        "hit_rate": plan.prediction.hit_rate,
+        "unused": dict(plan.unused),
+        "with_more": list(_with_more(planner, computer)),
+    }
+
+
+def in_short(plan: Plan) -> str:
+    cached = [stage for stage in plan.stages if stage.handoff is not Handoff.NONE]
+    words = f"about {plan.prediction.decode_tps:.0f} tokens/s expected"
+    if cached:
+        share = sum(s.slots.nbytes for s in cached) / sum(s.window.expert_bytes for s in cached)
+        words += f", with {share:.0%} of the experts in VRAM"
+    return words
+
+
+def _speeds(prediction: Prediction) -> dict[str, float]:
+    return {"prefill_tps": prediction.prefill_tps, "decode_tps": prediction.decode_tps}
+
+
+def _stage(plan: StagePlan, candidate: Candidate) -> dict[str, Any]:
+    info, experts = candidate.machine.device, plan.window.expert_bytes
+    return {
+        "device": plan.device,
+        "name": info.name,
+        "layers": list(plan.layers),
+        "bytes": sum(plan.bytes.values()),
+        "budget": plan.budget,
+        "memory": dict(plan.bytes),
+        "expert_bytes": experts,
+        "cached_expert_bytes": plan.slots.nbytes,
+        "pinned_expert_bytes": plan.pinned_expert_bytes,
+        "prompt_bytes": max((prompt.nbytes for prompt in plan.prompts), default=0),
+        "state_bytes": plan.state_slabs * plan.slab_bytes,
+        "chunk": plan.chunk,
+        "handoff": plan.handoff.value,
+        "is_cpu": info.is_host,
+    }
+
+
+def _with_more(planner: ModelPlanner, computer: Computer) -> Iterator[dict[str, Any]]:
+    def outcome(of: str, nbytes: int, grown: Callable[[Candidate], Candidate]) -> dict[str, Any]:
+        richer = replace(computer, candidates=[grown(each) for each in computer.candidates])
+        return {"of": of, "bytes": nbytes, **_speeds(planner.choose(richer).prediction)}
+
+    for card in (each for each in computer.candidates if not each.machine.device.is_host):
+        for nbytes in _MORE_VRAM:
+            with suppress(MemoryBudgetError):
+                yield outcome(card.label, nbytes, partial(_more_vram, card, nbytes))
+    for nbytes in _MORE_RAM:
+        yield outcome("RAM", nbytes, partial(_more_ram, nbytes))
+
+
+def _more_vram(card: Candidate, nbytes: int, each: Candidate) -> Candidate:
+    if each is not card:
+        return each
+    device, vram = each.machine.device, each.wishes.vram
+    machine = replace(each.machine, device=replace(device, free_memory=device.free_memory + nbytes))
+    return Candidate(machine, each.speeds, replace(each.wishes, vram=vram and vram + nbytes))
+
+
+def _more_ram(nbytes: int, each: Candidate) -> Candidate:
+    machine, ram = replace(each.machine, free_ram=each.machine.free_ram + nbytes), each.wishes.ram
+    return Candidate(machine, each.speeds, replace(each.wishes, ram=ram and ram + nbytes))

@@ -1,0 +1,149 @@
+"""Plans a whole model: which layers go where, each stage's memory, and the speed to expect."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..errors import MemoryBudgetError
+from ..host.sizes import format_size
+from ..nn import Model
+from ..tensor import aligned
+from .computer import Candidate, Computer
+from .demands import Demands, demands_of
+from .footprint import RAM_RESERVE
+from .plan import Plan, Prediction, StagePlan
+from .planner import ShortfallError, budget_of, plan_stage
+from .speed import LONG_PROMPT, Costs, costs_on
+from .split import Part, best_split, given_split
+
+NO_ROOM = "its memory is too little for a layer"
+
+_EVENNESS_SECONDS = 1e-3
+"""Between splits that are as fast, the more even leaves every stage room for a context."""
+_TRIES = 8
+"""Splits are weighed by estimates, so a stage may turn out not to fit."""
+_PROMPT_ROOM = 1 << 30
+"""With this much beside all its experts, a stage is sure to keep them on the card."""
+
+Bytes = Mapping[Candidate, float]
+
+
+@dataclass(frozen=True)
+class Choice:
+    parts: Sequence[Part]
+    prediction: Prediction
+
+
+class ModelPlanner:
+    def __init__(self, model: Model) -> None:
+        self._model, self.demands = model, demands_of(model)
+
+    def plan(self, computer: Computer) -> tuple[Plan, Sequence[Candidate]]:
+        """Also says whose each stage is."""
+        unforeseen: dict[Candidate, float] = {}
+        for tries_left in reversed(range(_TRIES)):
+            choice = self.choose(computer, unforeseen)
+            stages: list[StagePlan] = []
+            try:
+                stages.extend(self._stage(part, choice.parts, computer) for part in choice.parts)
+                break
+            except ShortfallError as error:
+                if len(computer.candidates) == 1 or computer.split or not tries_left:
+                    raise
+                part = choice.parts[len(stages)]
+                expected_spare = self._costs(computer)[part.candidate].fits[part.at]
+                unforeseen[part.candidate] = expected_spare + error.nbytes
+        plan = Plan(tuple(stages), choice.prediction, self._unused(computer, choice))
+        return plan, [part.candidate for part in choice.parts]
+
+    def choose(self, computer: Computer, unforeseen: Bytes | None = None) -> Choice:
+        """By estimates alone, which takes milliseconds. `unforeseen` corrects those of memory."""
+        costs, layers = self._costs(computer), len(self._model.blocks)
+        more = {each: -nbytes for each, nbytes in (unforeseen or {}).items()}
+        parts: list[Part] | None
+        if computer.split:
+            parts = given_split(computer, layers)
+        elif len(computer.candidates) == 1:
+            parts = [Part(computer.candidates[0], range(layers))]
+        elif not (parts := self._best(computer, costs, more)):
+            raise self._too_small(computer, costs, more)
+
+        def each(figure: str) -> list[float]:
+            return [float(getattr(costs[part.candidate], figure)[part.at]) for part in parts]
+
+        routed = [self.demands.routed[part.at] for part in parts]
+        missed = float(np.dot(each("miss_rate"), routed) / max(1, sum(routed)))
+        prefill, decode = LONG_PROMPT / sum(each("long_prompt")), 1 / sum(each("decode"))
+        return Choice(parts, Prediction(prefill, decode, sum(each("turn")), 1 - missed))
+
+    def _costs(self, computer: Computer) -> dict[Candidate, Costs]:
+        context = self._model.context
+        return {c: costs_on(c, computer, self.demands, context) for c in computer.candidates}
+
+    def _best(
+        self, computer: Computer, costs: Mapping[Candidate, Costs], more: Bytes
+    ) -> list[Part] | None:
+        # Ties go by this order, so that of the user's list plays no part.
+        ranked = sorted(costs, key=lambda c: (-budget_of(c.machine, c.wishes), c.label))
+        seconds, sizes = [], self.demands.weights + self.demands.experts
+        for candidate in ranked:
+            fits = (costs[candidate].fits + more.get(candidate, 0) >= 0) & (self.demands.layers > 0)
+            fullness = (
+                sizes**2 / sizes.max() / max(1, budget_of(candidate.machine, candidate.wishes))
+            )
+            turn = costs[candidate].turn + _EVENNESS_SECONDS * fullness
+            seconds.append(np.where(fits, turn, np.inf))
+        return best_split(replace(computer, candidates=ranked), seconds)
+
+    def _too_small(
+        self, computer: Computer, costs: Mapping[Candidate, Costs], more: Bytes
+    ) -> MemoryBudgetError:
+        count, layers = len(costs), len(self._model.blocks)
+        if computer.uses_all and count > layers:
+            return MemoryBudgetError(f"{count} devices cannot share {layers} layers. Name fewer.")
+        low, high = 0, 1 << 24  # MiB
+        while high - low > 1:
+            middle = (low + high) // 2
+            fits = self._best(computer, costs, {c: more.get(c, 0) + (middle << 20) for c in costs})
+            low, high = (low, middle) if fits else (middle, high)
+        labels = " and ".join(candidate.label for candidate in costs)
+        return MemoryBudgetError(
+            f"The memory of {labels} is too little, by about {format_size(high << 20)} on each."
+            " Raise their budgets, lower --context, or use a smaller file."
+        )
+
+    def _unused(self, computer: Computer, choice: Choice) -> dict[str, str]:
+        reasons, costs = {}, self._costs(computer)
+        for candidate in computer.candidates:
+            if all(part.candidate is not candidate for part in choice.parts):
+                fits = (costs[candidate].fits.diagonal(1) >= 0).any()
+                slower = "it would make the others no faster"
+                reasons[candidate.label] = slower if fits else NO_ROOM
+        return reasons
+
+    def _stage(self, part: Part, parts: Sequence[Part], computer: Computer) -> StagePlan:
+        machine, wishes = part.candidate.machine, part.candidate.wishes
+        if len(parts) > 1:
+            needs = [_ram_needed(each, computer, self.demands, self._model) for each in parts]
+            share = needs[parts.index(part)] / max(1, sum(needs))
+            free = RAM_RESERVE + int(share * max(0, machine.free_ram - RAM_RESERVE))
+            machine = replace(machine, free_ram=min(free, machine.free_ram))
+            if wishes.ram and not machine.device.is_host:
+                wishes = replace(wishes, ram=max(1, int(share * wishes.ram)))
+            if type(wishes.expert_cache) is int:
+                whole = max(1, self.demands.experts[0, -1])
+                wishes = replace(wishes, expert_cache=float(min(1, wishes.expert_cache / whole)))
+        return plan_stage(self._model, part.layers, machine, wishes)
+
+
+def _ram_needed(part: Part, computer: Computer, demands: Demands, model: Model) -> int:
+    """Stages share the RAM in this proportion."""
+    candidate, at = part.candidate, part.at
+    wishes, is_host = candidate.wishes, candidate.machine.device.is_host
+    state = (wishes.context or model.context) * demands.state_per_token[at]
+    spare = costs_on(candidate, computer, demands, model.context).fits[at] - demands.experts[at]
+    is_resident = not is_host and wishes.expert_cache is None and spare > _PROMPT_ROOM
+    nbytes = demands.embedding[at] + wishes.table_in_ram * demands.lookups[at]
+    nbytes += (not is_resident) * demands.experts[at] + is_host * demands.weights[at]
+    return aligned(int(nbytes + (is_host or wishes.kv_place == "host") * state))

@@ -1,0 +1,94 @@
+"""The cost model: how long each run of layers would take on a device.
+
+The constants are fitted to the measurements in docs/performance.md, as docs/planning.md shows.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..tensor import WINDOW_ROWS
+from .computer import Candidate, Computer
+from .demands import TYPICAL_POSITION, Demands, Table
+from .footprint import RAM_RESERVE
+from .misses import LEAST_SKEW
+from .planner import LEAST_CONTEXT, budget_of
+
+TYPICAL_TURN = 1000, 200
+"""Tokens read and written. A plan is chosen to end such a turn soonest."""
+LONG_PROMPT = 8192
+
+_CARD_SHARE_OF_BANDWIDTH, _CPU_SHARE_OF_BANDWIDTH = 0.6, 0.7
+_OP_SECONDS = 1.5e-6
+_STAGE_SECONDS = 4e-4
+_HANDOFF_SECONDS = 35e-6
+"""For a layer with any miss."""
+_SEGMENT_SECONDS = 150e-6
+"""For every layer. This one is a guess."""
+_SCRATCH_OVER_TENSORS = 2
+"""A prompt also needs workspace, and room for the experts on their way."""
+
+
+@dataclass(frozen=True)
+class Costs:
+    fits: Table
+    """Bytes to spare, or negative."""
+    miss_rate: Table
+    decode: Table
+    """Seconds for a token."""
+    short_prompt: Table
+    long_prompt: Table
+
+    @property
+    def turn(self) -> Table:
+        return self.short_prompt + TYPICAL_TURN[1] * self.decode
+
+
+def costs_on(candidate: Candidate, computer: Computer, demands: Demands, context: int) -> Costs:
+    """`context` is the model's own."""
+    d, wishes, info = demands, candidate.wishes, candidate.machine.device
+    speeds, experts = candidate.speeds, np.maximum(d.experts, 1)
+    pages_here = info.is_host or wishes.kv_place == "device"
+    free = budget_of(candidate.machine, wishes) - info.overhead - d.weights
+    free -= d.window_scratch + _SCRATCH_OVER_TENSORS * WINDOW_ROWS * d.prompt_scratch_per_row
+    free -= (wishes.parallel or 1) * d.state_per_sequence + info.pinning_overhead * d.experts
+    free -= 0 if info.maps_pinned and not info.is_host else d.embedding
+    fits = free - pages_here * (wishes.context or LEAST_CONTEXT) * d.state_per_token
+    fits -= d.experts if info.is_host and wishes.ram else 0
+    free -= pages_here * min(TYPICAL_POSITION, wishes.context or context) * d.state_per_token
+
+    all_experts = max(1, d.experts[0, -1])
+    ram = min(candidate.machine.free_ram - RAM_RESERVE, wishes.ram or np.inf)
+    ram -= d.embedding[0, -1] + wishes.table_in_ram * d.lookups[0, -1]
+    cached = np.where(d.experts, np.clip(free / experts, 0, 1), 1)
+    if info.is_host:
+        cached, ram = np.zeros_like(cached), np.minimum(ram, free)
+    elif (wish := wishes.expert_cache) is not None:
+        cached = np.minimum(cached, wish if isinstance(wish, float) else wish / all_experts)
+    miss_rate = (1 - cached) ** d.skew
+    # RAM serves every stage's experts alike, and takes those that the card lacks.
+    on_disk = np.clip(1 - cached - np.maximum(0, ram) / all_experts, 0, 1)
+    disk_rate = (1 - cached) ** (d.skew - LEAST_SKEW) * on_disk**LEAST_SKEW
+
+    share = _CPU_SHARE_OF_BANDWIDTH if info.is_host else _CARD_SHARE_OF_BANDWIDTH
+    decode = (d.weights + d.routed + d.state_read) / (share * speeds.bandwidth)
+    decode += _STAGE_SECONDS + _OP_SECONDS * d.ops
+    decode += disk_rate * d.routed / computer.disk
+    streamed = on_disk * d.experts / computer.disk + (1 - cached) * d.experts / speeds.link
+    if not info.is_host:
+        roads = speeds.link + (0 if wishes.reproducible else computer.cpu.bandwidth)
+        decode += miss_rate * d.routed / roads
+        decode += _HANDOFF_SECONDS * d.layers * (1 - (1 - miss_rate) ** d.choices)
+        decode += _SEGMENT_SECONDS * d.layers * (cached < 1) * (wishes.handoff == "segments")
+        decode += (not pages_here) * (d.state_read - 2 * d.state_per_sequence) / speeds.link
+
+    least_staging = (not info.is_host) * (cached < 1) * d.experts / np.maximum(1, d.layers) / 4
+    affordable = (free - least_staging) / (_SCRATCH_OVER_TENSORS * d.prompt_scratch_per_row)
+    chunk = np.clip(affordable, WINDOW_ROWS, max(WINDOW_ROWS, wishes.chunk or info.prompt_rows))
+
+    def prompt(tokens: int) -> Table:
+        """The copies hide behind the arithmetic, or the other way round."""
+        streaming = np.maximum(1, tokens / chunk) * streamed
+        return np.asarray(np.maximum(tokens * d.products / speeds.compute, streaming))
+
+    return Costs(fits, miss_rate, decode, prompt(TYPICAL_TURN[0]), prompt(LONG_PROMPT))

@@ -1,0 +1,97 @@
+from pathlib import Path
+
+import pytest
+
+from tests.api.rig import card_backend, endless_file, save, start
+from tests.cli.shell import esker
+
+MACHINE = """\
+ram = "32GiB"
+cores = 8
+
+[[device]]
+backend = "cuda"
+name = "Gaming card"
+memory = "12GiB"
+bandwidth = "672GB/s"
+link = "25GB/s"
+"""
+MODEL = "--synthetic", "qwen3moe"
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def plan(machine=MACHINE, *flags):
+    Path("pc.toml").write_bytes(machine if isinstance(machine, bytes) else machine.encode())
+    return esker("plan", *MODEL, "--machine", "pc.toml", *flags)
+
+
+def test_it_says_what_more_memory_would_buy():
+    small = MACHINE.replace("32GiB", "8GiB")
+    report = plan(small, "--json").report
+    [stage] = report["stages"]
+    assert (stage["device"], stage["layers"]) == ("cuda:0", list(range(48)))
+    assert stage["bytes"] <= stage["budget"] < 12 << 30
+    bought = {(each["of"], each["bytes"] >> 30): each for each in report["with_more"]}
+    for key, machine in (
+        (("RAM", 16), MACHINE.replace("32GiB", "24GiB")),
+        (("cuda:0", 4), small.replace("12GiB", "16GiB")),
+    ):
+        assert bought[key]["decode_tps"] == plan(machine, "--json").report["decode_tps"]
+        assert bought[key]["decode_tps"] > report["decode_tps"]
+    words = plan(small).stdout
+    assert "stay on the disk" in words and "With 16.00GiB more RAM" in words
+    assert "More RAM would buy no speed" in plan().stdout
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        b"\xef\xbb\xbf" + MACHINE.replace("\n", "\r\n").encode(),
+        MACHINE.encode("utf-16"),
+        MACHINE.replace("GiB", " gib").replace("GB/s", " gb/s"),
+    ],
+    ids=["Notepad", "UTF-16", "lower case"],
+)
+def test_spelling_makes_no_difference(variant):
+    assert plan(variant, "--json").report == plan(MACHINE, "--json").report
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('ram = "32GiB"', "", "ram is missing"),
+        ('ram = "32GiB"', "ram = 32", "has no unit"),
+        ("cores = 8", "cores = 0", "cores is wrong"),
+        ("cores = 8", "cores = 8\nversion = 2", "version is wrong"),
+        ('"672GB/s"', "672", "device 1's bandwidth is wrong"),
+        ('"25GB/s"', '"0GB/s"', "device 1's link is wrong"),
+        ("link", 'lnk = "1GB/s"\nlink', "lnk is no key"),
+        ("[[device]]", "[device]", "device is wrong"),
+        ("[[device]]", "[[device", "is not TOML"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(old, new, words):
+    plan(MACHINE.replace(old, new)).assert_refused("pc.toml", words)
+
+
+def test_mistakes_on_the_command_line():
+    esker("plan", *MODEL, "--machine", "absent.toml").assert_refused("absent.toml")
+    plan(MACHINE, "--backend", "cpu").assert_refused("--machine names the devices")
+    plan(MACHINE, "--vram", "1GiB").assert_refused("needs at least")
+    plan(MACHINE, "--split", "5,5").assert_refused("--split", "48 layers")
+
+
+def test_it_is_the_plan_that_loading_makes():
+    path, devices = save(endless_file(), Path("tiny.gguf")), ["card:0=6MiB", "cpu:0=1GiB"]
+    flags = [f"--device={each}" for each in devices]
+    with card_backend():
+        report = esker("plan", path, *flags, "--threads", "1", "--json").report
+        runtime = start(backend="auto", device=devices, parallel=report["parallel"])
+        runtime.close()
+    assert [(s["device"], s["layers"], s["memory"]) for s in report["stages"]] == [
+        (s.device, list(s.layers), s.bytes) for s in runtime.plan.stages
+    ]
