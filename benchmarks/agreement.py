@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 from esker import nn
 from esker.api.devices import DeviceChoice, open_device
 from esker.device import Device, DeviceOptions
+from esker.engine.belongings import Host
 from esker.engine.messages import Batch, Draw, Span
 from esker.engine.pipeline import Pipeline
-from esker.engine.residency import Host
 from esker.engine.stage import Stage
 from esker.formats import read_gguf
 from esker.hooks.registry import find_architecture, find_cache_policy

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from esker.engine.belongings import Host
 from esker.engine.pipeline import Pipeline
-from esker.engine.residency import Host
 from esker.engine.stage import Stage
 from esker.errors import UnavailableError
 from esker.hooks.registry import find_cache_policy

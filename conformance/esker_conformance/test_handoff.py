@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 from esker.device import ExpertWorker, ReferenceDevice
+from esker.engine.belongings import Belongings
 from esker.engine.messages import Batch, Span
+from esker.engine.pipeline import Pipeline
 from esker.errors import DeviceError
 from esker.experts import dispatcher
 from esker.experts.costs import MissCosts
@@ -89,6 +91,23 @@ def test_a_model_agrees_while_its_cache_churns(card, cpu, handoff, pinned):
         decoded = pipeline.counts() - before
     assert min(decoded.hit, decoded.copied, decoded.cpu) > 0
     for part in (slice(0, 100), slice(100, 130), slice(130, 150)):
+        assert_agree(np.concatenate(logits)[part], reference_logits("transformer")[part])
+
+
+@every_handoff
+def test_a_sequence_goes_on_through_resizes(card, cpu, handoff):
+    """Each stage takes over the weights and the pinned experts of the one before."""
+    model, logits, saved = transformer(), [], None
+    with closing(Belongings(card)) as kept:
+        for share, edges in ((0.5, [0, 100]), (0.2, [100, 101, 120]), (1.0, [120, 150])):
+            wishes = {"expert_cache": share, "handoff": handoff}
+            stage = open_stage(model, card, cpu, belongings=kept, **wishes)
+            with closing(Pipeline([stage])) as pipeline:
+                if saved:
+                    pipeline.load(0, saved)
+                logits.append(read_in_chunks(pipeline, 0, some_tokens(0), edges))
+                saved = pipeline.save(0)
+    for part in (slice(0, 100), slice(100, 120), slice(120, 150)):
         assert_agree(np.concatenate(logits)[part], reference_logits("transformer")[part])
 
 

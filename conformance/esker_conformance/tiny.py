@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from esker import nn
 from esker.device import Device, ReferenceDevice
+from esker.engine.belongings import Belongings, Host
 from esker.engine.messages import Batch, Draw, Span
 from esker.engine.pipeline import Pipeline
-from esker.engine.residency import Host
 from esker.engine.stage import Stage
 from esker.errors import UnavailableError
 from esker.experts.costs import MissCosts
@@ -125,6 +125,7 @@ def open_stage(
     cpu: Device,
     layers: range | None = None,
     costs: MissCosts = EVEN_COSTS,
+    belongings: Belongings | None = None,
     **wishes: Any,
 ) -> Stage:
     wanted = replace(Wishes(context=640, chunk=128, parallel=4), **wishes)
@@ -133,7 +134,7 @@ def open_stage(
     except UnavailableError as error:
         pytest.skip(f"unsupported: {error}")
     policy = find_cache_policy("frequency").create
-    return Stage(plan, device, Host(cpu, 2, policy, costs=costs))
+    return Stage(plan, device, Host(cpu, 2, policy, costs=costs), belongings)
 
 
 @contextmanager

@@ -1,5 +1,5 @@
-add_library(esker_dispatch MODULE dispatcher.cpp splitter.cpp)
+add_library(esker_dispatch MODULE dispatcher.cpp readers.cpp splitter.cpp tier.cpp)
 target_compile_options(esker_dispatch PRIVATE -Wall -Wextra)
 target_link_libraries(esker_dispatch PRIVATE Threads::Threads)
 install(TARGETS esker_dispatch LIBRARY DESTINATION esker/native)
-install(FILES esker_dispatch.h DESTINATION esker/native)
+install(FILES esker_dispatch.h esker_tier.h DESTINATION esker/native)

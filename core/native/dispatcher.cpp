@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "esker_dispatch.h"
+#include "esker_tier.h"
 #include "miss_times.h"
 #include "splitter.h"
 #include "system.h"
@@ -70,6 +71,7 @@ struct esker_dispatcher {
   }
 
   esker_fault fault() const {
+    if (const int layer = unread_layer_; layer >= 0) return {ESKER_READ_FAILED, layer};
     if (fault_.side != ESKER_NO_FAULT) return fault_;
     if (const int late = load(setup_.control + ESKER_LATE_LAYER)) return {ESKER_CPU_LATE, late - 1};
     return {aborted() ? ESKER_CPU_LATE : ESKER_NO_FAULT, layer_};
@@ -134,6 +136,19 @@ struct esker_dispatcher {
     return false;
   }
 
+  // False if the step is over, with what was read not to be used.
+  bool await_reads(int layer) {
+    if (!setup_.tier) return true;
+    for (int before = 0, left; (left = esker_tier_wait(setup_.tier, 0.05)); before = left) {
+      if (left != before) __atomic_fetch_add(setup_.control + ESKER_PROGRESS, 1, __ATOMIC_RELAXED);
+      if (aborted()) return false;
+    }
+    if (!esker_tier_error(setup_.tier)) return true;
+    unread_layer_ = layer;
+    store(setup_.control + ESKER_ABORT, 1);
+    return false;
+  }
+
   void serve(int index, int rows) {
     const esker_layer& layer = setup_.layers[index];
     int32_t* const signal = signals(index);
@@ -144,8 +159,10 @@ struct esker_dispatcher {
     esker_marks& marks = setup_.marks[index];
     marks.rung = step_seconds();
     const int pulls = splitter_.split(layer, ids, pairs, host_ids_.data());
+    if (setup_.pulls_pageable && !await_reads(index)) return;
     store(signal + ESKER_ORDERED, 1 + pulls);
     marks.ordered = marks.computed = step_seconds();
+    if (!await_reads(index)) return;
 
     int host_pairs = 0;
     for (int pair = 0; pair < pairs; ++pair) {
@@ -170,7 +187,7 @@ struct esker_dispatcher {
   const esker_setup setup_;
   esker::Splitter splitter_;
   std::vector<int32_t> host_ids_;
-  std::atomic<int> layer_{0};
+  std::atomic<int> layer_{0}, unread_layer_{-1};
   Clock::time_point began_;
 
   int32_t progress_seen_ = 0;

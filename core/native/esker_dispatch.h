@@ -66,6 +66,8 @@ typedef struct {
 
   const uint64_t* host_table; /* [expert, 3] */
   const uint64_t* records;    /* [expert]: its pinned record, or 0 */
+  struct esker_tier* tier;    /* or null; it changes the two above */
+  const int32_t* tier_slots;  /* its `slot_of` */
   int32_t pulls_pageable;     /* whether an expert without a record may be ordered */
   uint64_t* table;            /* [expert, 3]: the host's copy of the card's table */
   int32_t* owners;            /* [slot]: its expert, or -1 */
@@ -89,7 +91,7 @@ typedef struct {
   double* miss_seconds;               /* what misses cost the last step: waiting, cpu, copies */
 } esker_setup;
 
-enum { ESKER_NO_FAULT, ESKER_CARD_LATE, ESKER_CPU_LATE };
+enum { ESKER_NO_FAULT, ESKER_CARD_LATE, ESKER_CPU_LATE, ESKER_READ_FAILED };
 typedef struct {
   int32_t side, layer;
 } esker_fault;

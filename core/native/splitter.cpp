@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "esker_tier.h"
 #include "system.h"
 
 namespace esker {
@@ -45,13 +46,7 @@ int Splitter::split(const esker_layer& layer, const int32_t* ids, int pairs, int
     setup_.orders[orders] = move_in(layer, misses_[orders].expert, slot);
     setup_.counts[kCopied] += misses_[orders].rows;
   }
-  for (auto miss = misses_.begin() + orders; miss != misses_.end(); ++miss) {
-    bool on_disk = false;
-    for (int part = 0; part < 3 && !setup_.records[miss->expert]; ++part) {
-      on_disk |= read_ahead(setup_.host_table[3 * miss->expert + part], layer.bytes[part]);
-    }
-    setup_.counts[on_disk ? kDisk : kCpu] += miss->rows;
-  }
+  fetch_misses(layer, orders);
 
   for (int pair = 0; pair < pairs; ++pair) {
     const int id = ids[pair];
@@ -78,6 +73,26 @@ void Splitter::collect_misses(const esker_layer& layer, const int32_t* ids, int 
     } else {
       ++known->rows;
     }
+  }
+}
+
+// Starts reading those that are not in RAM, and counts the ones that are left to the CPU.
+void Splitter::fetch_misses(const esker_layer& layer, int orders) {
+  const auto has_slot = [&](int expert) {
+    return setup_.tier ? setup_.tier_slots[expert] >= 0 : setup_.records[expert] != 0;
+  };
+  for (Miss& miss : misses_) miss.was_in_ram = has_slot(miss.expert);
+  if (setup_.tier) {
+    std::vector<int32_t> experts;
+    for (const Miss& miss : misses_) experts.push_back(miss.expert);
+    esker_tier_fetch(setup_.tier, experts.data(), experts.size(), 2 * setup_.layer_count);
+  }
+  for (auto miss = misses_.begin() + orders; miss != misses_.end(); ++miss) {
+    bool on_disk = !miss->was_in_ram && has_slot(miss->expert);
+    for (int part = 0; part < 3 && !has_slot(miss->expert); ++part) {
+      on_disk |= read_ahead(setup_.host_table[3 * miss->expert + part], layer.bytes[part]);
+    }
+    setup_.counts[on_disk ? kDisk : kCpu] += miss->rows;
   }
 }
 

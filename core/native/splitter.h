@@ -20,9 +20,11 @@ class Splitter {
  private:
   struct Miss {
     int expert, rows;
+    bool was_in_ram = false;
   };
 
   void collect_misses(const esker_layer& layer, const int32_t* ids, int pairs);
+  void fetch_misses(const esker_layer& layer, int orders);
   int best_pull_count(const esker_layer& layer) const;
   bool pullable(int expert) const;
   int take_victim(int pool);

@@ -1,9 +1,11 @@
 // The dispatcher's calls that depend on the operating system or the processor.
 #pragma once
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdint>
 #include <vector>
 
@@ -33,6 +35,20 @@ inline bool read_ahead(uint64_t address, uint64_t bytes) {
   }
   madvise(start, bytes, MADV_WILLNEED);
   return true;
+}
+
+// Reads from `least` to `most` bytes, and leaves none in the page cache. Returns an errno, or 0.
+inline int read_once(int file, uint64_t start, uint64_t least, uint64_t most, char* target) {
+  for (uint64_t done = 0; done < least;) {
+    const ssize_t count = pread(file, target + done, most - done, start + done);
+    if (count == 0) return ENODATA;
+    if (count < 0 && errno != EINTR) return errno;
+    done += std::max<ssize_t>(count, 0);
+  }
+#if defined(__linux__)
+  if (!(fcntl(file, F_GETFL) & O_DIRECT)) posix_fadvise(file, start, most, POSIX_FADV_DONTNEED);
+#endif
+  return 0;
 }
 
 }  // namespace esker

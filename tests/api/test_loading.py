@@ -61,7 +61,7 @@ def test_too_little_ram_to_pin_runs_and_says_why(caplog):
     with card_backend():
         assert answer(**CACHED, ram="200KiB").tokens == answer().tokens
     [warning] = warnings(caplog)
-    assert "RAM allows pinning only 200KiB" in warning
+    assert "RAM has room for only 200KiB" in warning
 
 
 def test_an_unwritable_home_costs_only_what_would_be_kept(caplog, monkeypatch, tmp_path):

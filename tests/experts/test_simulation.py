@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from esker.device import DeviceOptions
+from esker.engine.belongings import Host
 from esker.engine.messages import Batch, Span
-from esker.engine.residency import Host
 from esker.engine.stage import Stage
 from esker.experts.costs import NEVER_PULL, MissCosts
 from esker.experts.oracle import oracle_hits

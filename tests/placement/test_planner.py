@@ -7,9 +7,9 @@ import pytest
 
 from esker.api.conversations import seating_for
 from esker.device import DeviceOptions
+from esker.engine.belongings import Host
 from esker.engine.job import Job
 from esker.engine.pipeline import Pipeline
-from esker.engine.residency import Host
 from esker.engine.sampling import Sampling
 from esker.engine.scheduler import Scheduler
 from esker.engine.stage import Stage

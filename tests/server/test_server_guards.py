@@ -69,6 +69,7 @@ def test_every_route_but_health_needs_the_key(app, keyed, stranger):
             assert status == (200 if path in ("/health", "/v1/health") else 401), (path, headers)
         for headers in ({"x-api-key": KEY}, {"Authorization": f"bearer {KEY}"}):
             assert stranger.request(method, path, headers=headers).status_code in (200, 400, 404)
+    assert keyed.http.post("/load").is_success
 
 
 def test_a_route_or_socket_added_later_is_closed_too(app):

@@ -77,14 +77,18 @@ def open_archive(plan: Plan, used: Sequence[Opened], settings: Settings, identit
 
 
 def seating_for(stages: Sequence[StagePlan], pipeline: Pipeline, archive: Archive) -> Seating:
-    slots, context = min(s.sequences for s in stages), min(s.context for s in stages)
-    checkpoints = 0
+    slots, checkpoints = min(stage.sequences for stage in stages), 0
     if nbytes := sum(stage.state.recurrent.nbytes for stage in stages):
         affordable = archive.budget // (2 * slots * nbytes)
         checkpoints = min(max(affordable, _CHECKPOINTS[0]), _CHECKPOINTS[-1])
-    idle_tokens = min(map(_idle_tokens, stages)) if archive.keeps_anything else context
-    limits = Limits(context, pipeline.chunk, idle_tokens, stages[0].reproducible)
+    limits = limits_for(stages, pipeline, archive)
     return Seating(Slots(pipeline, slots, checkpoints), archive, limits)
+
+
+def limits_for(stages: Sequence[StagePlan], pipeline: Pipeline, archive: Archive) -> Limits:
+    context = min(stage.context for stage in stages)
+    idle_tokens = min(map(_idle_tokens, stages)) if archive.keeps_anything else context
+    return Limits(context, pipeline.chunk, idle_tokens, stages[0].reproducible)
 
 
 def _idle_tokens(stage: StagePlan) -> int:

@@ -43,7 +43,8 @@ class Opened:
 
 
 def wishes_of(settings: Settings) -> Wishes:
-    return Wishes(**{name: getattr(settings, name) for name in vars(Wishes())})
+    wishes = Wishes(**{name: getattr(settings, name) for name in vars(Wishes())})
+    return replace(wishes, vram=None) if settings.vram == "auto" else wishes
 
 
 class Hardware:

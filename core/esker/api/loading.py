@@ -6,12 +6,12 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..engine.belongings import Belongings, Host
 from ..engine.pipeline import Pipeline
-from ..engine.residency import Host
-from ..engine.stage import Stage
 from ..errors import DeviceError, MemoryBudgetError, UnavailableError
 from ..formats import ModelFile, progress_bars, read_gguf, resolve_model
 from ..hooks import checkpoint_importers
@@ -29,6 +29,7 @@ from ..tensor import Program
 from .devices import check_devices
 from .engine import Engine
 from .hardware import Hardware, Opened
+from .resizing import Resizer
 from .runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -77,27 +78,24 @@ def start_runtime(
     while True:
         with ExitStack() as resources:
             hardware = Hardware(settings, program, resources, refused)
-            plan, candidates = planner.plan(hardware.computer())
+            plan, candidates = planner.plan(computer := hardware.computer())
             used = hardware.keep_only(candidates)
             _report(plan, used)
-            stages: list[Stage] = []
-            for stage_plan, opened in zip(plan.stages, used, strict=True):
-                host = _host(hardware, opened, file, stage_plan, settings)
-                try:
-                    stage = Stage(stage_plan, opened.device, host)
-                except (UnavailableError, DeviceError, MemoryBudgetError) as error:
-                    _refuse(opened, error, hardware, refused)
-                    break
-                stages.append(resources.enter_context(closing(stage)))
-            else:
-                pipeline = resources.enter_context(closing(Pipeline(stages)))
-                if settings.trace:
-                    pipeline.trace_to(settings.trace)
-                runtime = Runtime(file, model, used, plan, pipeline, settings, serving)
-                runtime.resources.push(resources.pop_all())
-                if hardware.had_a_choice:
-                    log.warning("Using %s (%s).", plan.devices, runtime.device_names)
-                return runtime
+            kept = [resources.enter_context(closing(Belongings(each.device))) for each in used]
+            host_for = partial(_host, hardware, file, settings)
+            resizer = Resizer(planner, computer, used, kept, host_for, plan)
+            try:
+                pipeline = resources.enter_context(closing(Pipeline(resizer.open(plan))))
+            except (UnavailableError, DeviceError, MemoryBudgetError) as error:
+                _refuse(resizer.opening, error, hardware, refused)
+                continue
+            if settings.trace:
+                pipeline.trace_to(settings.trace)
+            runtime = Runtime(file, model, resizer, plan, pipeline, settings, serving)
+            runtime.resources.push(resources.pop_all())
+            if hardware.had_a_choice:
+                log.warning("Using %s (%s).", plan.devices, runtime.device_names)
+            return runtime
 
 
 def _refuse(opened: Opened, error: Exception, hardware: Hardware, refused: set[str]) -> None:
@@ -109,13 +107,9 @@ def _refuse(opened: Opened, error: Exception, hardware: Hardware, refused: set[s
     refused.add(opened.choice.label)
 
 
-def _host(
-    hardware: Hardware, opened: Opened, file: ModelFile, plan: StagePlan, settings: Settings
-) -> Host | None:
-    if opened.device is hardware.cpu:
-        return None
+def _host(hardware: Hardware, file: ModelFile, settings: Settings, plan: StagePlan) -> Host:
     policy = find_cache_policy(settings.cache_policy)
-    has_profile = settings.cache_profile and plan.handoff is not Handoff.NONE
+    has_profile = settings.cache_profile and plan.ranks_experts
     profile = _profile_path(file, policy.name, plan.layers) if has_profile else None
     return Host(hardware.cpu, hardware.threads, policy.create, profile)
 
@@ -152,13 +146,13 @@ def _report_stage(plan: StagePlan, name: str) -> None:
     log.info("Context %d, chunk %s, hand-off %s", plan.context, chunk, plan.handoff)
     if plan.fallback:
         log.warning("%s", describe_fallback(plan))
+    experts = plan.window.expert_bytes
     if plan.handoff is not Handoff.NONE:
-        experts = plan.window.expert_bytes
         log.info("The cache holds up to %.0f%% of the experts", 100 * plan.slots.nbytes / experts)
-        if plan.pinned_expert_bytes < experts:
-            log.warning(
-                "RAM allows pinning only %s of the experts' %s. The rest stay in the file, which"
-                " is slower.",
-                format_size(plan.pinned_expert_bytes),
-                format_size(experts),
-            )
+    if plan.tier:
+        log.warning(
+            "RAM has room for only %s of the experts' %s. Others are read from the disk as they"
+            " are needed, which is slower.",
+            format_size(plan.tier.nbytes),
+            format_size(experts),
+        )

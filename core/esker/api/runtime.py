@@ -5,9 +5,9 @@ import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,17 +17,29 @@ from ..engine.pipeline import Pipeline
 from ..engine.scheduler import Scheduler
 from ..engine.scoring import logit_blocks
 from ..engine.slots import Slot
-from ..errors import DeviceError, EskerError, ModelFileError
+from ..engine.stage import Stage
+from ..errors import DeviceError, EskerError, MemoryBudgetError, ModelFileError
 from ..formats import ModelFile, Tokenizer
 from ..host.settings import Settings
 from ..host.system import interrupts_deferred
 from ..nn import Model
 from ..placement.plan import Plan
+from ..placement.planner import VRAM_RESERVE
 from ..state.archive import Archive
 from ..state.conversation_file import read_conversation, write_conversation
 from ..state.shelf import remove_abandoned
-from .conversations import SlotFile, SlotView, model_identity, open_archive, saved_path, seating_for
+from .conversations import (
+    SlotFile,
+    SlotView,
+    limits_for,
+    model_identity,
+    open_archive,
+    saved_path,
+    seating_for,
+)
 from .hardware import Opened
+from .pressure import Pressure
+from .resizing import Budgets, Resizer
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +50,7 @@ class Runtime:
 
     file: ModelFile
     model: Model
-    used: Sequence[Opened]
-    """Each stage's device."""
+    resizer: Resizer
     plan: Plan
     pipeline: Pipeline
     settings: Settings
@@ -56,6 +67,17 @@ class Runtime:
         self._turnstile, self._lock = threading.Lock(), threading.Lock()
         self._holder: int | None = None
         self._closed = False
+        self._pressure = Pressure(self.resizer) if self.settings.vram == "auto" else None
+        self._is_resized = False
+
+    @property
+    def used(self) -> Sequence[Opened]:
+        """Each stage's device."""
+        return self.resizer.used
+
+    @property
+    def follows_free_vram(self) -> bool:
+        return self._pressure is not None
 
     @property
     def backend(self) -> str:
@@ -69,10 +91,16 @@ class Runtime:
     @property
     def same_devices(self) -> dict[str, Any]:
         """The settings that would choose them again, with the same layers."""
-        choices = (each.choice for each in self.used)
+        choices, stages = [each.choice for each in self.used], self.plan.stages
+        same: dict[str, Any] = {"backend": "auto"}
+        if self._is_resized:
+            same["vram"] = "auto" if self._pressure else None
+            for index in self.resizer.cards():
+                budget = None if self._pressure else stages[index].budget
+                choices[index] = replace(choices[index], budget=budget)
         named = [each.label + (f"={each.budget}B" if each.budget else "") for each in choices]
-        split = [len(stage.layers) for stage in self.plan.stages]
-        return {"backend": "auto", "device": named, "split": split if len(split) > 1 else []}
+        split = [len(stage.layers) for stage in stages]
+        return same | {"device": named, "split": split if len(split) > 1 else []}
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -106,7 +134,25 @@ class Runtime:
 
     def advance(self) -> None:
         with self._open():
+            self._follow_free_vram()
             self._run_round()
+
+    def rest(self) -> None:
+        """For an owner that has no job to advance, every few seconds."""
+        with self._open():
+            self._follow_free_vram()
+
+    def set_vram(self, budget: int | Literal["auto"], device: str | None = None) -> None:
+        """For that card, or for each. Jobs and conversations go on, also after a refusal."""
+        with self._open():
+            cards = self.resizer.cards(device)
+            if budget == "auto":
+                most = {index: self.resizer.most(self.plan, index) for index in cards}
+                self._resize({index: max(1, most[index] - VRAM_RESERVE) for index in cards})
+            else:
+                self._resize(dict.fromkeys(cards, budget))
+            self._pressure = Pressure(self.resizer) if budget == "auto" else None
+            self._is_resized = True
 
     def read_logits(
         self,
@@ -155,7 +201,7 @@ class Runtime:
 
     def close(self) -> None:
         with self._turn(), self.resources:
-            was_open, self._closed = not self._closed, True
+            was_open, self._closed = not self._closed and self.pipeline.stages, True
             if was_open and self.serving:
                 with suppress(DeviceError):  # what a failed device holds is not to be trusted
                     self.scheduler.cancel_all()
@@ -173,6 +219,37 @@ class Runtime:
         if slots[index].job and not may_be_busy:
             raise EskerError(f"Slot {index} is answering a request. Try again when it has ended.")
         return slots[index]
+
+    def _follow_free_vram(self) -> None:
+        if self._pressure and (budgets := self._pressure.advice(self.plan)):
+            try:
+                self._resize(budgets)
+            except MemoryBudgetError as error:
+                log.warning("The VRAM stays as it is: %s", error)
+                self._pressure.back_off()
+
+    def _resize(self, budgets: Budgets) -> None:
+        plan, refusal = self.resizer.plan(self.plan, budgets, self.scheduler.longest_job), None
+        context = min(plan.context, self.plan.context)
+        with interrupts_deferred(), self.scheduler.replacing_stages(context):
+            self.pipeline.close_stages()
+            try:
+                stages = self.resizer.open(plan)
+            except MemoryBudgetError as error:  # another program was quicker
+                refusal, plan = str(error), self.plan
+            if refusal:
+                stages = self._reopened()
+            self.pipeline.take(stages)
+            self.plan = plan
+            self._seating.limits = limits_for(plan.stages, self.pipeline, self._seating.archive)
+        if refusal:
+            raise MemoryBudgetError(refusal)
+
+    def _reopened(self) -> list[Stage]:
+        try:
+            return self.resizer.open(self.plan)
+        except MemoryBudgetError as error:
+            raise DeviceError(f"The memory was lost during a resize. {error}") from error
 
     def _run_round(self) -> None:
         with interrupts_deferred():  # a step that stops half way would end the engine
@@ -195,7 +272,7 @@ class Runtime:
     @contextmanager
     def _open(self) -> Iterator[None]:
         with self._turn():
-            if self._closed:
+            if self._closed or not self.pipeline.stages:
                 raise EskerError("The engine is closed. Load the model again.")
             yield
 

@@ -26,7 +26,11 @@ _ENGINE: _Group = {
     "device": (list[str], "A card and its budget. Repeat it to split.", "BACKEND:INDEX[=SIZE]"),
     "split": (str, "How many layers each --device gets, in order.", "N,N"),
     "option": (list[str], "A setting of the backend, such as isa=avx2.", "NAME=VALUE"),
-    "vram": (str, "All that the driver may count for esker, such as 12GiB.", "SIZE"),
+    "vram": (
+        str,
+        "All that esker may take of a card; auto follows what is free.",
+        "SIZE|auto",
+    ),
     "ram": (str, "The most RAM to fill with the model.", "SIZE"),
     "expert_cache": (str, "Device memory for experts, or their share.", "SIZE|PERCENT"),
     "cache_policy": (str, "How to choose the experts that stay on the card.", "NAME"),
@@ -69,6 +73,7 @@ _SERVING: _Group = {
     "queue": (int, "Requests that one client may have waiting. Default 64.", None),
     "park_ram": (str, "RAM for conversations that have lost their slot.", "SIZE"),
     "park_disk": (str, "Disk space for them, where they outlast a restart.", "SIZE"),
+    "idle_unload": (float, "Give all memory back after this long without a request.", "SECONDS"),
     "stall_timeout": (float, "Restart an engine that does nothing for this long.", "SECONDS"),
 }
 _GROUPS = {"serving": _SERVING, "options": _ENGINE, "sampling": _SAMPLING}

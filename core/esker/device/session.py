@@ -23,6 +23,7 @@ class Session:
         self.part: Part = "cpu" if device.info.is_host else "card"
         """What the device's own work counts as."""
         self._buffers: list[Buffer] = []
+        self._abandoned = False
 
     def allocate(self, nbytes: int) -> int:
         self._buffers.append(self.device.allocate(max(nbytes, 256)))
@@ -66,6 +67,8 @@ class Session:
 
     def close(self) -> bool:
         """Frees everything. False if the device failed, and so might still be writing to it."""
+        if self._abandoned:
+            return False
         try:
             for queue in Queue:
                 self.finish(queue)
@@ -79,6 +82,7 @@ class Session:
     def abandon(self) -> None:
         _abandoned.extend(self._buffers)
         self._buffers.clear()
+        self._abandoned = True
 
 
 _abandoned: list[Buffer] = []

@@ -21,6 +21,11 @@ _PIECES = 4
 
 class Pipeline:
     def __init__(self, stages: Sequence[Stage]) -> None:
+        self._trace: TraceFile | None = None
+        self.take(stages)
+
+    def take(self, stages: Sequence[Stage]) -> None:
+        """At first, or after `close_stages`."""
         self.stages = stages
         self._piece = self.chunk = min(stage.chunk() for stage in stages)
         self._relay = None
@@ -28,7 +33,7 @@ class Pipeline:
             self._piece = min(self.chunk, max(stage.smallest_fast_chunk() for stage in stages))
             self._relay, self.chunk = Relay(stages, self._piece), _PIECES * self._piece
         self.short_prompt_rows = max(stage.short_prompt_rows() for stage in stages)
-        self._trace: TraceFile | None = None
+        self._join_trace()
 
     def step(self, batch: Batch) -> Result:
         if self._relay and batch.rows > self._piece:
@@ -79,13 +84,23 @@ class Pipeline:
 
     def trace_to(self, path: Path) -> None:
         self._trace = TraceFile(path, [stage.plan.device for stage in self.stages], TRACK_NAMES)
-        for index, stage in enumerate(self.stages):
-            stage.trace_to(Timeline(self._trace, index))
+        self._join_trace()
 
-    def close(self) -> None:
+    def close_stages(self) -> None:
+        """It lets go of them too, since their graphs take device memory while they live."""
+        stages, self.stages = self.stages, ()
         if self._relay:
             self._relay.close()
+        self._relay = None
+        for stage in stages:
+            stage.close()
+
+    def close(self) -> None:
         if self._trace:
             self._trace.close()
-        for stage in self.stages:
-            stage.close()
+        self.close_stages()
+
+    def _join_trace(self) -> None:
+        for index, stage in enumerate(self.stages):
+            if self._trace:
+                stage.trace_to(Timeline(self._trace, index))

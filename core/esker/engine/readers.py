@@ -14,7 +14,7 @@ from . import inputs
 from .buffers import Buffers
 from .messages import Batch, Draw, Result
 from .passes import Pass
-from .residency import CachedExperts, ResidentExperts
+from .residency import Experts
 
 Values = Mapping[str, ArrayLike]
 """The inputs that have a row for each row of a batch."""
@@ -41,7 +41,7 @@ class _Reader:
 
 
 class WindowReader(_Reader):
-    def __init__(self, buffers: Buffers, experts: ResidentExperts | CachedExperts) -> None:
+    def __init__(self, buffers: Buffers, experts: Experts) -> None:
         super().__init__(buffers)
         self.body = experts.window_pass(buffers)
         self._is_last = buffers.gives("sampled")
@@ -75,9 +75,7 @@ class WindowReader(_Reader):
 
 
 class PromptReader(_Reader):
-    def __init__(
-        self, buffers: Buffers, experts: ResidentExperts | CachedExperts, prompt: PromptPlan
-    ) -> None:
+    def __init__(self, buffers: Buffers, experts: Experts, prompt: PromptPlan) -> None:
         super().__init__(buffers)
         body, *head = buffers.program.cut(lambda _, op: op.per_output)
         self.body = experts.prompt_pass(buffers, body, prompt)

@@ -1,28 +1,25 @@
-"""Puts a stage's weights and experts where its plan says, and makes the passes that suit that."""
+"""Puts a stage's experts where its plan says, and makes the passes that suit that."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from abc import ABC, abstractmethod
+from dataclasses import replace
 
 import numpy as np
 
-from ..device import Device, Queue
+from ..device import Queue
 from ..device.session import Session
 from ..device.slabs import SlabAllocator
 from ..errors import UnavailableError
-from ..experts import CachePolicy
 from ..experts.cache import ExpertCache
 from ..experts.costs import NEVER_PULL, MissCosts, kind_of, stored_costs
 from ..experts.dispatcher import Dispatcher
-from ..experts.policy import load_profile, save_profile
 from ..experts.store import ExpertStore
-from ..host.system import unmap_pages
 from ..placement.misses import rows_faster_in_windows
 from ..placement.plan import Handoff, PromptPlan, StagePlan
-from ..tensor import ExpertBank, Program, Weight, aligned
+from ..tensor import ExpertBank, Program
+from .belongings import ExpertHome, Host, let_go
 from .buffers import Buffers
+from .fetching import FetchingPass
 from .passes import DoorbellPass, Pass, ResidentPass, ResidentPromptPass, SegmentedPass
 from .streaming import StreamedPass
 
@@ -30,53 +27,38 @@ _COPY_SECONDS_PER_STEP = 5e-4
 _MOST_COPIES_PER_STEP = 8
 
 
-@dataclass(frozen=True)
-class Host:
-    """What a card's stage needs of the host for the experts, ops and state that it lacks."""
+class Experts(ABC):
+    addresses: dict[str, int]
+    short_prompt_rows: int = 0
 
-    cpu: Device
-    threads: int
-    policy: Callable[[int], CachePolicy]
-    profile: Path | None = None
-    costs: MissCosts | None = None
-    """In place of measured ones."""
+    @abstractmethod
+    def window_pass(self, buffers: Buffers) -> Pass: ...
 
+    @abstractmethod
+    def prompt_pass(self, buffers: Buffers, body: Program, prompt: PromptPlan) -> Pass: ...
 
-def place_weights(session: Session, plan: StagePlan) -> dict[Any, int]:
-    if session.device.info.is_host:
-        return {weight: weight.data.ctypes.data for weight in plan.weights}
-    addresses: dict[Any, int] = {}
-    address = session.allocate(plan.bytes["weights"])
-    for weight in plan.weights:
-        session.device.store_weight(address, weight)
-        _let_go(session, weight)
-        addresses[weight] = address
-        address += aligned(session.device.weight_bytes(weight))
-    for weight in plan.pinned_weights:
-        pinned = session.pinned(np.uint8, aligned(weight.nbytes), zeroed=False)
-        pinned[: weight.nbytes] = weight.data.reshape(-1)
-        _let_go(session, weight)
-        addresses[weight] = pinned.ctypes.data
-    return addresses
+    def populate(self) -> None:  # noqa: B027
+        """Comes last in loading, since experts may use up all that the driver will pin."""
+
+    def refill(self) -> None:  # noqa: B027
+        """After a prompt has given back what it borrowed."""
+
+    def abort(self) -> None:  # noqa: B027
+        """Ends every wait of a step that failed."""
+
+    def close(self) -> bool:
+        """False if a stalled worker may still write to the stage's memory."""
+        return True
 
 
-def _let_go(session: Session, *weights: Weight) -> None:
-    """Once they are copied, the file's pages would only add to this process's RAM."""
-    session.finish()
-    for weight in weights:
-        unmap_pages(weight.data)
-
-
-class ResidentExperts:
+class ResidentExperts(Experts):
     """On the CPU they are used where they lie. A card gets them all, once."""
-
-    short_prompt_rows = 0
 
     def __init__(
         self, session: Session, plan: StagePlan, slabs: SlabAllocator, table_address: int
     ) -> None:
         self._session = session
-        self.addresses: dict[str, int] = {}
+        self.addresses = {}
         if not plan.window.banks:
             return
         store = ExpertStore(session, plan.window.banks)
@@ -86,7 +68,7 @@ class ResidentExperts:
             for bank in store.banks:
                 for expert in range(bank.first, bank.first + bank.count):
                     store.upload(expert, int(records[expert]), Queue.MAIN)
-                _let_go(session, *bank.parts)
+                let_go(session, *bank.parts)
             table = records.astype(np.uint64)[:, None] + store.offsets
         session.write(table_address, table)
 
@@ -96,23 +78,30 @@ class ResidentExperts:
     def prompt_pass(self, buffers: Buffers, body: Program, prompt: PromptPlan) -> Pass:
         return ResidentPromptPass(self._session, buffers, body)
 
+
+class ExpertsFromDisk(Experts):
+    """The CPU's, when RAM holds only some."""
+
+    def __init__(self, home: ExpertHome) -> None:
+        self._home, self.addresses = home, {}
+
+    def window_pass(self, buffers: Buffers) -> Pass:
+        return FetchingPass(buffers, buffers.program, self._home.store, self._home.policy)
+
+    def prompt_pass(self, buffers: Buffers, body: Program, prompt: PromptPlan) -> Pass:
+        return FetchingPass(buffers, body, self._home.store, self._home.policy)
+
     def populate(self) -> None:
-        pass
-
-    def refill(self) -> None:
-        pass
-
-    def abort(self) -> None:
-        pass
-
-    def close(self) -> bool:
-        return True
+        """With no profile it starts empty, and keeps the best of what the first prompt reads."""
+        tier = self._home.store.tier
+        assert tier
+        self._home.take_memory()
+        tier.worth[:] = self._home.policy.scores
+        tier.fill(tier.worth > 0)
 
 
-class CachedExperts:
+class CachedExperts(Experts):
     """Some are on the card. The rest are pulled over, or go to the CPU."""
-
-    short_prompt_rows = 0
 
     def __init__(
         self,
@@ -121,24 +110,20 @@ class CachedExperts:
         slabs: SlabAllocator,
         table_address: int,
         host: Host,
+        home: ExpertHome,
     ) -> None:
-        self._session, self._plan, self._host = session, plan, host
+        self._session, self._plan, self._host, self._home = session, plan, host, home
         worker = host.cpu.expert_worker()
         if not worker:
             raise UnavailableError(f"{host.cpu.info.label} takes no experts. Reinstall esker.")
-        store = ExpertStore(session, plan.window.banks)
-        policy = host.policy(len(store.table))
-        if host.profile:
-            load_profile(policy, host.profile)
-        self.cache = ExpertCache(session, store, slabs, plan.slots, table_address, policy)
+        self.cache = ExpertCache(session, home.store, slabs, plan.slots, table_address, home.policy)
         self._pulls_pageable = plan.reproducible and plan.handoff is Handoff.SEGMENTS
         self._dispatcher = Dispatcher(session, self.cache, worker, self._pulls_pageable)
         self.addresses = self._dispatcher.mailbox.addresses
 
     def populate(self) -> None:
-        """Comes last in loading, since experts may use up all that the driver will pin."""
-        plan, store = self._plan, self.cache.store
-        store.pin(plan.pinned_expert_bytes)
+        plan, store, is_new = self._plan, self.cache.store, not self._home.has_memory
+        self._home.take_memory()
         if plan.reproducible and not self._pulls_pageable and not store.records.all():
             raise UnavailableError(
                 "--reproducible needs every expert pinned, which the driver refused."
@@ -152,6 +137,8 @@ class CachedExperts:
             cached = plan.slots.nbytes / plan.window.expert_bytes
             self.short_prompt_rows = rows_faster_in_windows(store.banks, costs, cached)
         self.cache.fill()
+        if store.tier and is_new:
+            store.tier.fill(store.tier.worth >= 0)
 
     def _costs_by_bank(self) -> list[MissCosts]:
         store = self.cache.store
@@ -185,7 +172,5 @@ class CachedExperts:
         self._dispatcher.abort()
 
     def close(self) -> bool:
-        """False if a stalled worker may still write to the stage's memory."""
-        if self._host.profile:
-            save_profile(self.cache.policy, self._host.profile)
+        self.cache.close()
         return self._dispatcher.close()

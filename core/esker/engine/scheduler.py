@@ -15,6 +15,7 @@ from ..tensor import WINDOW_ROWS
 from .job import FinishReason, Job
 from .messages import Batch, Draw, Span
 from .pipeline import Pipeline
+from .reading import chunk_ends
 from .seating import Seat, Seating
 
 _CHECK = Draw()
@@ -36,8 +37,6 @@ class Scheduler:
 
     def __init__(self, pipeline: Pipeline, seating: Seating, vocabulary: int) -> None:
         self._pipeline, self.seating, self._vocabulary = pipeline, seating, vocabulary
-        self._context = seating.limits.context
-        self._short = max(WINDOW_ROWS, pipeline.short_prompt_rows)
         self._waiting: deque[Job] = deque()
         self._suspended: deque[Seat] = deque()
         self._running: list[Seat] = []
@@ -51,6 +50,23 @@ class Scheduler:
     @property
     def idle(self) -> bool:
         return not (self._running or self._suspended or self._waiting)
+
+    @property
+    def longest_job(self) -> int:
+        return max((len(job.tokens) for job in self._jobs()), default=0)
+
+    @contextmanager
+    def replacing_stages(self, context: int) -> Iterator[None]:
+        """The block gives `seating` new limits. `context` holds `longest_job`, and fits them."""
+        self.seating.limits = replace(self.seating.limits, context=context)
+        self._make_room()
+        with self._failing(self._running), self.seating.slots.set_aside():
+            yield
+        for job in self._jobs():
+            job.max_tokens = min(job.max_tokens, self._context - job.prompt_length + 1)
+        for seat in (seat for seat in (*self._running, *self._suspended) if seat.ends):
+            job, chunk = seat.job, self.seating.limits.chunk
+            seat.ends = chunk_ends(job.processed, job.prompt_length, chunk, seat.ends)
 
     def check_length(self, tokens: int) -> None:
         if tokens > self._context:
@@ -74,9 +90,20 @@ class Scheduler:
             self._run({reader: reader.ends[0]})
 
     def cancel_all(self) -> None:
-        for job in (*self._waiting, *(seat.job for seat in (*self._suspended, *self._running))):
+        for job in self._jobs():
             job.cancelled = True
         self._drop_cancelled()
+
+    @property
+    def _context(self) -> int:
+        return self.seating.limits.context
+
+    @property
+    def _short(self) -> int:
+        return max(WINDOW_ROWS, self._pipeline.short_prompt_rows)
+
+    def _jobs(self) -> list[Job]:
+        return [*self._waiting, *(seat.job for seat in (*self._suspended, *self._running))]
 
     def _drop_cancelled(self) -> None:
         for job in [job for job in self._waiting if job.cancelled]:

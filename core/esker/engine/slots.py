@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -93,6 +94,14 @@ class Slots:
     def save(self, slot: Slot) -> Conversation:
         state = self._pipeline.save(slot.sequence)
         return Conversation(self.outline(slot), state, dict(slot.checkpoints))
+
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Their state waits in RAM while the stages are replaced."""
+        saved = [(s.sequence, self._pipeline.save(s.sequence)) for s in self if s.length]
+        yield
+        for sequence, state in saved:
+            self._pipeline.load(sequence, state)
 
     def load(self, slot: Slot, conversation: Conversation, position: int) -> None:
         """Into a clear slot."""

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 from ..device import Device
 from ..device.session import Session
 from ..device.slabs import SlabAllocator
 from ..errors import DeviceError
 from ..experts import ExpertCounts
+from ..experts.tier import RamTier
 from ..host.timeline import Timeline
 from ..host.times import Times
 from ..placement.plan import Handoff, StagePlan
@@ -17,22 +17,32 @@ from ..state.layout import Parts, SavedSequence
 from ..state.sequences import Sequences
 from ..tensor import EXPERTS, WINDOW_ROWS, Program
 from . import inputs
+from .belongings import Belongings, Host
 from .buffers import Buffers
 from .host_half import HostHalf, place_state
 from .messages import Batch, Result, Span
 from .readers import PromptReader, WindowReader
-from .residency import CachedExperts, Host, ResidentExperts, place_weights
+from .residency import CachedExperts, Experts, ExpertsFromDisk, ResidentExperts
 
 
 class Stage:
     """Every method takes and gives plain data."""
 
-    def __init__(self, plan: StagePlan, device: Device, host: Host | None = None) -> None:
+    def __init__(
+        self,
+        plan: StagePlan,
+        device: Device,
+        host: Host | None = None,
+        belongings: Belongings | None = None,
+    ) -> None:
+        """Belongings that are given outlast it, for the next stage on its device."""
         self.plan = plan
         self._session = Session(device)
+        self._belongings, self._is_owner = belongings or Belongings(device), not belongings
+        self._tier: RamTier | None = None
         has_half = plan.fallback or plan.host_tables
         self._host_half = HostHalf(plan, host.cpu) if host and has_half else None
-        self._experts: ResidentExperts | CachedExperts | None = None
+        self._experts: Experts | None = None
         self._failure: str | None = None
         self._tentative: tuple[Span, ...] = ()
         self._rows_run = 0
@@ -51,7 +61,8 @@ class Stage:
         plan, session = self.plan, self._session
         for lookup in plan.window.lookups.values() if plan.loads_tables else ():
             lookup.keep_in_memory()
-        shared: dict[Any, int] = place_weights(session, plan)
+        self._belongings.keep_only_for(plan)
+        shared = self._belongings.weights(plan)
         tables = session.allocate(plan.bytes["tables"])
         slab_count = plan.bytes["slabs"] // plan.slab_bytes
         self.slabs = SlabAllocator(
@@ -65,10 +76,7 @@ class Stage:
             plan.sequences,
             tables + plan.window.expert_table_bytes,
         )
-        if host and plan.handoff is not Handoff.NONE:
-            self._experts = CachedExperts(session, plan, self.slabs, tables, host)
-        else:
-            self._experts = ResidentExperts(session, plan, self.slabs, tables)
+        self._experts = self._place_experts(host, tables)
         shared |= self._experts.addresses | self.sequences.tables_on_device | {EXPERTS.name: tables}
 
         def buffers(program: Program, address: int) -> Buffers:
@@ -84,6 +92,16 @@ class Stage:
             for prompt in plan.prompts
         ]
         self._experts.populate()
+
+    def _place_experts(self, host: Host | None, table: int) -> Experts:
+        plan = self.plan
+        if not (host and plan.ranks_experts):
+            return ResidentExperts(self._session, plan, self.slabs, table)
+        home = self._belongings.expert_home(plan, host)
+        self._tier = home.store.tier
+        if plan.handoff is Handoff.NONE:
+            return ExpertsFromDisk(home)
+        return CachedExperts(self._session, plan, self.slabs, table, host, home)
 
     def chunk(self) -> int:
         return self.plan.chunk
@@ -130,6 +148,8 @@ class Stage:
         if batch.hidden is not None:
             values["hidden"] = batch.hidden
         with self._using_device():
+            if self._tier:
+                self._tier.grow_if_due()
             self.sequences.upload_tables()
             result = (self._roomiest_prompt() if is_prompt else self._window).read(batch, values)
         self._rows_run += batch.rows
@@ -192,16 +212,17 @@ class Stage:
 
     def close(self) -> None:
         self._failure = "The engine is closed."
-        for lookup in self.plan.window.lookups.values():
-            lookup.close()
         experts, self._experts = self._experts, None
         if experts and not experts.close():
             self._session.abandon()
-        idle = self._session.close()
-        if self._host_half:
-            if not idle:  # the device may yet copy to the CPU's buffers
+        if not self._session.close():
+            self._belongings.abandon()
+            if self._host_half:  # the device may yet copy to the CPU's buffers
                 self._host_half.session.abandon()
+        if self._host_half:
             self._host_half.session.close()
+        if self._is_owner:
+            self._belongings.close()
 
     def _check_ready(self) -> None:
         if self._failure:

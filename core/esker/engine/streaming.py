@@ -80,6 +80,7 @@ class StreamedPass:
                     table = self._tables[index, bank.first : bank.first + bank.count]
                     device.upload(self._bindings[bank.table], table)
                 self._await(arrived[at])  # so that no wait has more than a layer before it
+                self._cache.store.release(waves[at].experts)
                 executable.launch(rows, outputs)
                 if at + 2 < len(waves):
                     device.after(computed := device.record(), Queue.COPY)
@@ -125,5 +126,6 @@ class StreamedPass:
         return waves
 
     def _stream(self, wave: _Wave) -> Event:
+        self._cache.store.hold(wave.experts)
         self._cache.store.upload_packed(wave.experts, wave.address, Queue.COPY)
         return self._session.device.record(Queue.COPY)

@@ -21,6 +21,8 @@ Ids = NDArray[np.intp]
 EMPTY = -1
 _MARGIN = 1.5
 """A background copy must beat its victim's score by this factor, or the two would swap back."""
+_SOON_EVICTED = 4
+"""One slot in this many holds an expert that RAM should keep a copy of."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,7 @@ class ExpertCache:
         self._ranked = [_by_worth(pool.slots, worth) for pool in self._pools]
         self._next_victims = self._list_victims()
         self._ordered = []
+        self._advise_tier()
         budget = -((pulled - self.copies_per_step) // len(self._pools))
         if budget <= 0:
             return
@@ -117,8 +120,12 @@ class ExpertCache:
         for pool in self._pools:
             empty = pool.slots[self.owners[pool.slots] == EMPTY]
             absent = pool.experts[~self.resident[pool.experts]]
-            self._start(_Copies(*self._pair(absent, empty, len(empty))))
-            self._land(wait=True)
+            experts, slots = self._pair(absent, empty, len(empty))
+            at_once = self.store.banks[0].count if self.store.tier else max(1, len(slots))
+            for at in range(0, len(slots), at_once):
+                self._start(_Copies(experts[at : at + at_once], slots[at : at + at_once]))
+                self._land(wait=True)
+                self._advise_tier()
         self.rank(pulled=self.copies_per_step)
 
     def begin_step(self) -> None:
@@ -128,6 +135,7 @@ class ExpertCache:
             experts = np.concatenate([copies.experts for copies in self._ordered])
             slots = np.concatenate([copies.slots for copies in self._ordered])
             useful = (self.table[experts, 0] == 0) & self._available[slots]
+            useful &= self.store.records[experts] != 0
             self._start(_Copies(experts[useful], slots[useful]))
         self._ordered = []
         victims, self.victim_ends[:] = self._next_victims or self._list_victims()
@@ -136,11 +144,27 @@ class ExpertCache:
             self._session.device.upload(self.table_address, self.table)
             self._stale_table = False
 
+    def close(self) -> None:
+        """The store may outlast it."""
+        if self._in_flight:
+            self.store.release(self._in_flight[0].experts)
+        self._in_flight, self._slabs.on_change = None, lambda: None
+
     def lend_table(self) -> NDArray[np.uint64]:
         """A copy of the table, for a caller that will put its own on the device."""
         self._land(wait=True)
         self._stale_table = True
+        self._advise_tier()
         return self.table.copy()
+
+    def _advise_tier(self) -> None:
+        """RAM gives up first what is safely on the card."""
+        if tier := self.store.tier:
+            worth = self.policy.scores.astype(np.float32)
+            for ranked in self._ranked:
+                safe = self.owners[ranked[len(ranked) // _SOON_EVICTED :]]
+                worth[safe[safe != EMPTY]] = -1
+            tier.worth[:] = worth
 
     def _list_victims(self) -> tuple[NDArray[np.int32], list[int]]:
         pools = [ranked[self._available[ranked]] for ranked in self._ranked]
@@ -161,6 +185,7 @@ class ExpertCache:
         self._evict(copies.slots)
         self._available[copies.slots], self._next_victims = False, None
         addresses = self.slot_addresses[copies.slots].tolist()
+        self.store.hold(copies.experts)
         for expert, address in zip(copies.experts.tolist(), addresses, strict=True):
             self.store.upload(expert, address, Queue.COPY)
         self._in_flight = copies, self._session.device.record(Queue.COPY)
@@ -174,6 +199,7 @@ class ExpertCache:
         elif not event.done():
             return
         self._in_flight = None
+        self.store.release(copies.experts)
         self._available[copies.slots], self._next_victims = True, None
         absent = self.table[copies.experts, 0] == 0  # the dispatcher may have pulled one meanwhile
         experts, slots = copies.experts[absent], copies.slots[absent]

@@ -39,7 +39,7 @@ NEVER_PULL = MissCosts(pull=math.inf, cpu=0.0)
 
 def kind_of(store: ExpertStore, bank: ExpertBank) -> str:
     """Banks of one shape cost alike, if both are pinned or neither is."""
-    return f"{job_shape(bank)}, {bool(store.records[bank.first])}"
+    return f"{job_shape(bank)}, {store.is_pinned(bank)}"
 
 
 def stored_costs(
@@ -54,7 +54,9 @@ def stored_costs(
             return MissCosts(pull, first, extra)
     worker = cpu.expert_worker()
     assert worker
+    store.hold(experts := bank.first + np.arange(bank.count))
     costs = _measure(session, worker, store, bank, slot)
+    store.release(experts)
     try:
         write_versioned(path, TIMINGS_VERSION, {"key": key, **asdict(costs)})
     except OSError as error:
@@ -67,7 +69,7 @@ def _measure(
 ) -> MissCosts:
     ffi, _ = library()
     compute = ffi.cast("esker_expert_fn", worker.function)
-    alike = [b for b in store.banks if job_shape(b) == job_shape(bank)]
+    alike = [bank] if store.tier else [b for b in store.banks if job_shape(b) == job_shape(bank)]
     rng = np.random.default_rng(0)  # fresh experts each time: a miss is not in the CPU's caches
     at_once = min(_AT_ONCE, bank.top_k)
     x = rng.standard_normal((_MANY_ROWS, bank.hidden), np.float32)

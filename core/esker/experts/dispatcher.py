@@ -77,11 +77,13 @@ class Dispatcher:
             "marks": self._marks,
             "miss_seconds": self._miss_seconds,
             **vars(self.mailbox),
+            **({"tier_slots": store.tier.slot_of} if store.tier else {}),
         }
         setup = {name: pointer(array) for name, array in arrays.items()} | {
             "layers": self._layers,
             "layer_count": len(layers),
             "pool_count": len(cache.pool_sizes),
+            "tier": store.tier.native if store.tier else self._ffi.NULL,
             "pulls_pageable": pulls_pageable,
             "worker": self._ffi.cast("esker_expert_fn", worker.function),
             "worker_context": self._ffi.cast("void*", worker.context),
@@ -167,6 +169,8 @@ class Dispatcher:
     def _check(self, fault: Any) -> None:
         if fault.side == self._lib.ESKER_NO_FAULT:
             return
+        if fault.side == self._lib.ESKER_READ_FAILED and self._cache.store.tier:
+            self._cache.store.tier.check()
         label = self._session.device.info.label
         if fault.side == self._lib.ESKER_CARD_LATE:
             raise DeviceError(

@@ -1,4 +1,4 @@
-"""The dispatcher's library and declarations."""
+"""The library of the dispatcher and the RAM tier, and its declarations."""
 
 import re
 from functools import cache
@@ -14,9 +14,10 @@ from ..tensor import ExpertBank
 @cache
 def library() -> tuple[cffi.FFI, Any]:
     folder = files("esker") / "native"
-    header = (folder / "esker_dispatch.h").read_text(encoding="utf-8")
     ffi = cffi.FFI()
-    ffi.cdef(re.sub(r'^(#.*|extern "C" \{|\})$|^ESKER_API', "", header, flags=re.MULTILINE))
+    for name in ("esker_tier.h", "esker_dispatch.h"):
+        header = (folder / name).read_text(encoding="utf-8")
+        ffi.cdef(re.sub(r'^(#.*|extern "C" \{|\})$|^ESKER_API', "", header, flags=re.MULTILINE))
     return ffi, ffi.dlopen(str(folder / "libesker_dispatch.so"))
 
 

@@ -25,6 +25,12 @@ def one_layer(banks: Sequence[ExpertBank]) -> Pools:
     return pools
 
 
+def two_layers(banks: Sequence[ExpertBank]) -> Pools:
+    """The most that a prompt needs at once: one layer's experts, and the next one's."""
+    every = all_experts(banks)
+    return {b.record_bytes: min(every[b.record_bytes], 2 * b.count) for b in banks}
+
+
 def pool_bytes(pools: Pools) -> int:
     return sum(size * count for size, count in pools.items())
 

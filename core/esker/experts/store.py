@@ -1,6 +1,5 @@
-"""Every expert's home on the host: pinned RAM where there is room, else the mapped file."""
+"""Every expert's home on the host: pinned RAM, a slot of the RAM tier, or the mapped file."""
 
-import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -12,18 +11,16 @@ from ..device import Queue
 from ..device.session import Session
 from ..errors import MemoryBudgetError, ModelFileError
 from ..host import view
-from ..host.sizes import format_size
 from ..host.system import prefer_huge_pages, read_file_range
 from ..tensor import ExpertBank
-
-log = logging.getLogger(__name__)
+from .tier import Experts, RamTier, warn_of_pinning_limit
 
 PIN_AT_ONCE = 1 << 30
 _READERS = 8
 
 
 class ExpertStore:
-    def __init__(self, session: Session, banks: Sequence[ExpertBank]) -> None:
+    def __init__(self, session: Session, banks: Sequence[ExpertBank], tiered: bool = False) -> None:
         self._session = session
         self.banks = banks
         self.firsts = np.array([bank.first for bank in banks], np.int32)
@@ -35,6 +32,29 @@ class ExpertStore:
         self.records = np.zeros(len(self.table), np.uint64)
         """The address of its pinned record, or 0."""
         self._follows = np.zeros(len(self.table), bool)  # the expert before, in one pinned block
+        self.tier = RamTier(session, banks, self.table, self.records) if tiered else None
+
+    def is_pinned(self, bank: ExpertBank) -> bool:
+        return self.tier.is_pinned if self.tier else bool(self.records[bank.first])
+
+    def hold(self, experts: Experts) -> None:
+        """Until `release` they stay where `table` says, and in RAM if it has room."""
+        if self.tier:
+            self.tier.hold(experts)
+            self.tier.fetch(experts)
+            self.tier.wait()
+
+    def release(self, experts: Experts) -> None:
+        if self.tier:
+            self.tier.release(experts)
+
+    def abandon(self) -> None:
+        if self.tier:
+            self.tier.abandon()
+
+    def close(self) -> bool:
+        """False if a read may still write to its memory."""
+        return not self.tier or self.tier.close()
 
     def upload(self, expert: int, address: int, queue: Queue) -> None:
         """Copies the expert to a record on the device."""
@@ -43,8 +63,8 @@ class ExpertStore:
             device.upload(address, view(record, np.uint8, self.record_bytes[expert]), queue)
             return
         bank = self.banks[self.bank_of[expert]]
-        for part, offset in zip(bank.parts, bank.offsets, strict=True):
-            device.upload(address + offset, part.data[expert - bank.first], queue)
+        for part, offset, home in zip(bank.parts, bank.offsets, self.table[expert], strict=True):
+            device.upload(address + offset, view(home, np.uint8, part.nbytes // bank.count), queue)
 
     def upload_packed(self, experts: NDArray[np.intp], address: int, queue: Queue) -> None:
         """Copies experts of one size to consecutive records. Neighbours go in one copy."""
@@ -69,11 +89,7 @@ class ExpertStore:
             while first < wanted:
                 last = min(wanted, int(np.searchsorted(ends, starts[first] + at_once, "right")))
                 if last == first:
-                    log.warning(
-                        "The driver pinned only %s of experts. The rest run on the CPU and load"
-                        " more slowly; raise the limit on locked memory to pin them.",
-                        format_size(int(starts[first])),
-                    )
+                    warn_of_pinning_limit(int(starts[first]))
                     return
                 nbytes = int(ends[last - 1] - starts[first])
                 try:

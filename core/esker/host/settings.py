@@ -89,6 +89,7 @@ Origin = Annotated[str, AfterValidator(_origin)]
 HostName = Annotated[str, AfterValidator(_host_name)]
 Size = Annotated[int, BeforeValidator(_size), Field(gt=0)]
 SizeOrZero = Annotated[int, BeforeValidator(_size), Field(ge=0)]
+Vram = Annotated[Size | Literal["auto"], Field(union_mode="left_to_right")]
 Count = Annotated[int, Field(gt=0)]
 
 
@@ -99,7 +100,7 @@ class Settings(BaseSettings):
     device: Annotated[list[str], NoDecode, BeforeValidator(_list)] = []
     split: Annotated[list[Count], NoDecode, BeforeValidator(_list)] = []
     option: Annotated[dict[str, str], NoDecode, BeforeValidator(_pairs)] = {}
-    vram: Size | None = None
+    vram: Vram | None = None
     ram: Size | None = None
     expert_cache: Annotated[int | float, BeforeValidator(_size_or_share), Field(ge=0)] | None = None
     cache_policy: str = "frequency"
@@ -127,6 +128,7 @@ class Settings(BaseSettings):
     allow_host: Annotated[list[HostName], NoDecode, BeforeValidator(_list)] = []
     allow_origin: Annotated[list[Origin], NoDecode, BeforeValidator(_list)] = []
     queue: Count = 64
+    idle_unload: Annotated[float, Field(ge=1, le=1e9)] | None = None
     stall_timeout: Annotated[float, Field(ge=1, le=86400)] = 30.0
 
     @classmethod

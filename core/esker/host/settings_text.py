@@ -27,6 +27,8 @@ def config_text(settings: Settings) -> str:
 
 
 def _amount(value: Any) -> str:
+    if isinstance(value, str):
+        return value
     if isinstance(value, float):
         return f"{100 * value:.12f}".rstrip("0").rstrip(".") + "%"
     units = {"TiB": 1 << 40, "GiB": 1 << 30, "GB": 10**9, "MiB": 1 << 20, "MB": 10**6, "B": 1}

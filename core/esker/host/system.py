@@ -153,6 +153,14 @@ def read_file_range(path: Path, offset: int, into: NDArray[np.uint8]) -> None:
             os.posix_fadvise(file.fileno(), offset, into.nbytes, os.POSIX_FADV_DONTNEED)
 
 
+def open_uncached(path: Path) -> int:
+    """A descriptor for reads of whole pages, which bypass the cache if the file system allows."""
+    with contextlib.suppress(OSError):
+        read_uncached(path, 0, mmap.PAGESIZE)
+        return os.open(path, os.O_RDONLY | getattr(os, "O_DIRECT", 0))
+    return os.open(path, os.O_RDONLY)
+
+
 def read_uncached(path: Path, offset: int, nbytes: int) -> int:
     """From the disk itself, for timing it. Says how many bytes came."""
     descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_DIRECT", 0))

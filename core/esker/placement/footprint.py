@@ -1,12 +1,13 @@
 """The memory that one way of running a stage takes. Every size comes from the traced Program."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from math import ceil
 
 from ..errors import MemoryBudgetError
-from ..experts.slots import Pools, all_experts, lay_out_slots, one_layer, pool_bytes
+from ..experts.slots import Pools, all_experts, lay_out_slots, one_layer, pool_bytes, two_layers
+from ..experts.tier import TierSize
 from ..host.sizes import format_size
 from ..state.layout import StateLayout
 from ..state.sequences import most_pages, pages_for, table_bytes
@@ -48,6 +49,9 @@ class Footprint:
     @property
     def spare(self) -> int:
         return self.plan.budget - self.nbytes
+
+    def taking(self, nbytes: Mapping[str, int]) -> "Footprint":
+        return replace(self, plan=replace(self.plan, bytes={**self.plan.bytes, **nbytes}))
 
 
 class Sizer:
@@ -115,7 +119,11 @@ class Sizer:
         doorbells = handoff is Handoff.DOORBELLS
         weights = tuple(w for w in program.weights if w not in self._pinned_weights)
         pinned_experts = self.pinnable_expert_bytes if streams else 0
-        pinned = pinned_experts + self._pinned_weight_bytes + self._host_page_bytes(context)
+        tier = None
+        if streams and pinned_experts < self.expert_bytes:
+            tier = TierSize(pinned_experts, None if self._wishes.ram else RAM_RESERVE)
+        pinned = self.expert_bytes if tier and tier.spared else pinned_experts
+        pinned += self._pinned_weight_bytes + self._host_page_bytes(context)
         nbytes = {
             "driver": device.overhead + ceil(pinned * device.pinning_overhead),
             "weights": sum(aligned(self._machine.weight_bytes(weight)) for weight in weights),
@@ -123,7 +131,7 @@ class Sizer:
             "tables": program.expert_table_bytes + table_bytes(context),
         }
         if device.is_host and self._wishes.ram:
-            nbytes["experts"] = self.expert_bytes  # with no budget, the page cache does its best
+            nbytes["experts"] = pool_bytes(two_layers(program.banks))
         recurrent = 0 if STATES in self._host_tables else state.recurrent.nbytes
         recurrent_slabs = self.slabs(sequences * recurrent)
         pages = most_pages(context, sequences) if self.page_bytes else 0
@@ -149,6 +157,7 @@ class Sizer:
             slab_bytes=self.slab_bytes,
             state_slabs=pages + recurrent_slabs,
             slots=lay_out_slots(lowest, {}, pool_bytes(lowest)),
+            tier=tier,
         )
         slots = self.slabs(plan.slots.nbytes)
         sizes = [self.slabs(prompt.nbytes) for prompt in prompts] or [0]

@@ -7,6 +7,7 @@ from typing import Literal
 
 from ..device import Device, DeviceInfo
 from ..experts.slots import SlotLayout
+from ..experts.tier import TierSize
 from ..host import available_memory
 from ..state.layout import StateLayout
 from ..tensor import Program, Table, Weight
@@ -120,12 +121,18 @@ class StagePlan:
     """How many of the highest slabs sequences may come to need."""
     slots: SlotLayout
     first_prompt_slab: int = 0
+    tier: TierSize | None = None
+    """If RAM holds only some of the experts that the device lacks."""
     loads_tables: bool = False
     """Whether the Program's lookups read from RAM, rather than from their file."""
 
     @property
     def needs_cpu(self) -> bool:
-        return self.handoff is not Handoff.NONE or bool(self.fallback or self.host_tables)
+        return self.ranks_experts or bool(self.fallback or self.host_tables)
+
+    @property
+    def ranks_experts(self) -> bool:
+        return self.handoff is not Handoff.NONE or bool(self.tier)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ..errors import EskerError, MemoryBudgetError, UnavailableError
 from ..experts.slots import lay_out_slots
+from ..experts.tier import TierSize
 from ..host.sizes import format_size
 from ..nn import Model
 from ..nn.model import trace_layers
@@ -30,6 +31,11 @@ LEAST_CONTEXT = 256
 _RESIDENT_CHUNKS = 4
 """With no wish, this many chunk sizes are tried to keep every expert on the device."""
 
+_PROCESS_BYTES = 256 << 20
+"""Python, the tokenizer and the readers, which a tier on the CPU must leave room for."""
+_TIER_SHARE = 7 / 8
+"""Of what is then spare. The context gets the rest."""
+
 
 class ShortfallError(MemoryBudgetError):
     def __init__(self, nbytes: int, message: str) -> None:
@@ -51,16 +57,34 @@ def plan_stage(model: Model, layers: range, machine: Machine, wishes: Wishes) ->
     if wishes.table_in_ram:
         machine, wishes = _after_tables(program, machine, wishes)
     program, fallback = divide(program, machine, wishes)
-    sizer = Sizer(layers, program, fallback, state, machine, wishes, longest)
+
+    def best(wishes: Wishes) -> StagePlan:
+        sizer = Sizer(layers, program, fallback, state, machine, wishes, longest)
+        plan = _with_most_sequences(program, sizer, machine, wishes)
+        return replace(plan, loads_tables=wishes.table_in_ram)
+
+    dense = sum(weight.nbytes for weight in program.weights)
+    free = machine.free_ram
+    if machine.device.is_host and not wishes.ram and dense + program.expert_bytes > free:
+        with suppress(MemoryBudgetError):  # the page cache then does its best
+            plan = best(replace(wishes, ram=max(1, free - min(RAM_RESERVE, free // 4))))
+            spared = RAM_RESERVE + dense + plan.bytes["slabs"]  # the last two may count as free
+            return replace(plan, tier=plan.tier and replace(plan.tier, spared=spared))
+    return best(wishes)
+
+
+def _with_most_sequences(
+    program: Program, sizer: Sizer, machine: Machine, wishes: Wishes
+) -> StagePlan:
     plan = _Planner(program, sizer, machine, wishes).best()
-    each = state.recurrent.nbytes + state.page.nbytes
+    each = plan.state.recurrent.nbytes + plan.state.page.nbytes
     affordable = 1 + int(_SHARE_FOR_SEQUENCES * plan.budget) // max(each, 1)
     for count in range(min(affordable, _USUAL_SEQUENCES), 1, -1) if not wishes.parallel else ():
         with suppress(MemoryBudgetError):
             roomier = _Planner(program, sizer.for_sequences(count), machine, wishes).best()
-            if roomier.handoff is plan.handoff:
-                return replace(roomier, loads_tables=wishes.table_in_ram)
-    return replace(plan, loads_tables=wishes.table_in_ram)
+            if (roomier.handoff, bool(roomier.tier)) == (plan.handoff, bool(plan.tier)):
+                return roomier
+    return plan
 
 
 def budget_of(machine: Machine, wishes: Wishes) -> int:
@@ -102,7 +126,11 @@ class _Planner:
             prompts = list(self.sizer.prompts(handoff, sizes[:1] + sizes[1:][-1:]))
             footprint = self.sizer.measure(self.budget, handoff, chunks[-1], prompts, least_context)
             if footprint.spare >= 0:
-                return self._fill(self._with_longest_context(footprint), sizes)
+                taken = self._ram_for_experts(footprint)
+                footprint = self._with_longest_context(footprint.taking(taken)).taking(taken)
+                plan = self._fill(footprint, sizes)
+                is_short = taken and taken["experts"] < self.sizer.expert_bytes
+                return replace(plan, tier=TierSize(taken["experts"])) if is_short else plan
             needs.append(footprint.nbytes)
         raise self._too_small(min(needs))
 
@@ -154,6 +182,16 @@ class _Planner:
         if self.wishes.reproducible:
             return "Not every expert can be pinned, and a kernel can pull only those that are"
         return None
+
+    def _ram_for_experts(self, footprint: Footprint) -> dict[str, int]:
+        """On the CPU under a budget, where only the least has been counted so far."""
+        if (least := footprint.plan.bytes.get("experts")) is None:
+            return {}
+        if least + footprint.spare >= self.sizer.expert_bytes:
+            return {"experts": self.sizer.expert_bytes}
+        process = min(_PROCESS_BYTES, footprint.spare // 2)
+        share = 1 if self.wishes.context else _TIER_SHARE
+        return {"driver": process, "experts": least + int(share * (footprint.spare - process))}
 
     def _with_longest_context(self, footprint: Footprint) -> Footprint:
         """Pages are leased only as they fill, but a full context must leave the cache something."""

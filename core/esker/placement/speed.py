@@ -54,7 +54,7 @@ def costs_on(candidate: Candidate, computer: Computer, demands: Demands, context
     free -= (wishes.parallel or 1) * d.state_per_sequence + info.pinning_overhead * d.experts
     free -= 0 if info.maps_pinned and not info.is_host else d.embedding
     fits = free - pages_here * (wishes.context or LEAST_CONTEXT) * d.state_per_token
-    fits -= d.experts if info.is_host and wishes.ram else 0
+    fits -= bool(info.is_host and wishes.ram) * d.experts * 2 / np.maximum(2, d.layers)
     free -= pages_here * min(TYPICAL_POSITION, wishes.context or context) * d.state_per_token
 
     all_experts = max(1, d.experts[0, -1])

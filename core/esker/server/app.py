@@ -15,6 +15,7 @@ from .bodies import BodyLimits
 from .engine_service import EngineService
 from .guards import Guard, key_check, site_check
 from .llama_routes import llama_router
+from .memory_routes import memory_router
 from .refusals import refusal
 from .request_log import RequestLog
 from .service import DiskError, QueueFullError, WorkerError
@@ -34,7 +35,7 @@ def build_app(service: EngineService, settings: Settings) -> FastAPI:
             (EskerError, HTTPException, RequestValidationError), _answer_mistake
         ),
     )
-    for router in (*routers(service), llama_router(service)):
+    for router in (*routers(service), llama_router(service), memory_router(service)):
         app.include_router(router)
     return app
 

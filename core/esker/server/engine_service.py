@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 
 from ..api.prompting import Prompter
 from ..chat.request import Request
-from ..errors import ModelFileError
+from ..errors import EskerError, ModelFileError
 from ..formats import ModelFile, Tokenizer
 from ..formats.part_names import whole_name
 from ..formats.tokenizer import well_formed
@@ -21,7 +22,7 @@ from .request_log import current_visit
 from .service import QueueFullError, WorkerError
 from .supervisor import LOADING, STOPPING, Supervisor
 from .waiting import FairQueue
-from .wire import Answer, Cancel, Load, Notice, Outcome, Ready, Report, SlotCall, Submit
+from .wire import Answer, Call, Cancel, Load, Notice, Outcome, Ready, Report, Submit
 
 Result = TypeVar("Result")
 _TEXT_THREADS, _TEXTS_WAITING = 4, 256
@@ -40,7 +41,9 @@ class EngineService:
         self._waiting: FairQueue[QueuedGeneration] = FairQueue(load.settings.queue)
         self._running: dict[int, QueuedGeneration] = {}
         self._calls: dict[int, asyncio.Future[Answer]] = {}
-        self._numbers, self._loads = itertools.count(), itertools.count()
+        self._unsent: list[Call] = []
+        self._numbers, self._restarts_counted = itertools.count(), 0
+        self._busy_at = time.monotonic()
         self._threads = ThreadPoolExecutor(_TEXT_THREADS)
         self._room_in_threads = asyncio.Semaphore(_TEXTS_WAITING)
         self.metrics = Metrics(self.supervisor, self._running, self._waiting)
@@ -82,16 +85,31 @@ class EngineService:
         self._admit()
         return generation
 
-    async def call(self, call: SlotCall) -> Any:
+    async def call(self, call: Call) -> Any:
         """The worker answers between rounds, or is ended by its watchdog."""
         self.supervisor.check_ready()
         number = next(self._numbers)
         self._calls[number] = asyncio.get_running_loop().create_future()
-        self.supervisor.send(replace(call, id=number))
+        self._unsent.append(replace(call, id=number))
+        self._admit()
         answer = await asyncio.shield(self._calls[number])
         if answer.error:
             raise answer.error
         return answer.value
+
+    async def unload(self) -> None:
+        self.supervisor.check_ready()
+        if not self.idle:
+            raise EskerError("Requests are open. Try again when they have ended.")
+        await self.supervisor.unload()
+
+    async def unload_when_idle(self, seconds: float) -> None:
+        while True:
+            await asyncio.sleep(min(seconds / 4, 5))
+            if self._running or self.supervisor.trouble or self.supervisor.is_unloaded:
+                self._busy_at = time.monotonic()
+            elif self.idle and time.monotonic() - self._busy_at > seconds:
+                await self.supervisor.unload()
 
     def stop(self) -> None:
         self._fail_all(STOPPING)
@@ -103,6 +121,12 @@ class EngineService:
         return engine
 
     def _admit(self) -> None:
+        if self.supervisor.is_unloaded:
+            if not self.idle:
+                self.supervisor.load()
+            return
+        while self._unsent:
+            self.supervisor.send(self._unsent.pop(0))
         while self._waiting and len(self._running) < self.engine.slots:
             generation, number = self._waiting.take(), next(self._numbers)
             generation.leave_queue(number)
@@ -122,6 +146,7 @@ class EngineService:
             case Report(updates):
                 for update in updates:
                     if generation := self._running.get(update.id):
+                        self._busy_at = time.monotonic()
                         generation.take(update)
                         if update.outcome:
                             del self._running[update.id]
@@ -129,12 +154,15 @@ class EngineService:
             case Answer(number) if number in self._calls:
                 self._calls.pop(number).set_result(notice)
             case Ready():
-                self.metrics.restarts.inc(next(self._loads) > 0)
+                self.metrics.restarts.inc(self.supervisor.restarts - self._restarts_counted)
+                self._restarts_counted = self.supervisor.restarts
                 self.on_ready(notice)
+                self._admit()
 
     def _fail_all(self, reason: str) -> None:
         lost = [*self._running.values(), *(self._waiting.take() for _ in range(len(self._waiting)))]
         self._running.clear()
+        self._unsent.clear()
         for generation in lost:
             generation.outcome.set_result(Outcome("error"))
             generation.fail(WorkerError(reason))

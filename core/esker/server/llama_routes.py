@@ -83,7 +83,7 @@ def _add_status(router: APIRouter, service: EngineService) -> None:
             "bos_token": named.get("bos", ""),
             "eos_token": named.get("eos", ""),
             "build_info": f"esker {version('esker')}",
-            "is_sleeping": False,
+            "is_sleeping": service.supervisor.is_unloaded,
             "device": engine.device,
         }
 
@@ -127,6 +127,8 @@ def _piece(token: int, spelling: Callable[[int], bytes]) -> Json:
 def _add_slots(router: APIRouter, service: EngineService) -> None:
     @router.get("/slots")
     async def slots(fail_on_no_slot: bool = False) -> list[Json]:
+        if service.supervisor.is_unloaded:  # a monitor's polls should not load the model
+            return []
         views: list[Json] = await service.call(SlotCall("list"))
         if fail_on_no_slot and all(view["is_processing"] for view in views):
             raise WorkerError("Every slot is busy. Try again shortly.")

@@ -41,11 +41,14 @@ async def _serve(listener: socket.socket, file: ModelFile, load: Load, settings:
     gc.freeze()
     answering = asyncio.create_task(http.serve([listener]))
     supervising = asyncio.create_task(service.supervisor.run())
-    stopping = asyncio.create_task(_stop_on_signals(service, signals))
+    watchers = [asyncio.create_task(_stop_on_signals(service, signals))]
+    if settings.idle_unload:
+        watchers.append(asyncio.create_task(service.unload_when_idle(settings.idle_unload)))
     try:
         await asyncio.wait([answering, supervising], return_when=asyncio.FIRST_COMPLETED)
     finally:
-        stopping.cancel()
+        for watcher in watchers:
+            watcher.cancel()
         service.stop()
         http.closing.set()
         await asyncio.wait([answering, supervising])

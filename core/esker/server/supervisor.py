@@ -2,16 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from ..api.devices import HOST_BACKEND
 from ..errors import EskerError
 from .process import WorkerProcess
 from .restarts import Restarts
 from .service import WorkerError
-from .wire import Command, Fault, Load, Notice, Ready, Stop
+from .wire import Command, Fault, Load, Notice, Ready, Resized, Stop
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +28,11 @@ class Supervisor:
         self._restarts, self._stopped = Restarts(), asyncio.Event()
         self._worker: WorkerProcess | None = None
         self._loaded = False
+        self._wanted = asyncio.Event()
+        self._wanted.set()
+        self.is_unloaded = False
+        """From `unload` until a worker has loaded again. Requests may wait meanwhile."""
+        self.restarts = 0
         self._file_identity = _identity(load.path)
         self.engine: Ready | None = None
         """The last that loaded."""
@@ -47,8 +54,32 @@ class Supervisor:
             while self.trouble != STOPPING and (delay := await self._run_worker()) is not None:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._stopped.wait(), delay)
+                await self._wanted.wait()
         finally:
             self.trouble = STOPPING
+
+    async def unload(self) -> None:
+        """Returns when the worker has written its conversations and gone, or is wanted again."""
+        self._wanted.clear()
+        if not self.is_unloaded:
+            self.is_unloaded = True
+            self.send(Stop())
+        elif not self._loaded:
+            self.kill("The model was unloaded.")
+        while self._worker and not self._wanted.is_set():  # its watchdog bounds this
+            await asyncio.sleep(0.02)
+
+    def load(self) -> None:
+        self._wanted.set()
+
+    def budget_next_load(self, budget: int | str, device: str | None) -> None:
+        devices = []
+        for named in self._load.settings.device:
+            label = named.partition("=")[0]
+            is_meant = label == device or not (device or label.startswith(f"{HOST_BACKEND}:"))
+            size = "" if budget == "auto" else f"={budget}B"
+            devices.append(label + size if is_meant else named)
+        self._change_settings({"device": devices, "vram": "auto" if budget == "auto" else None})
 
     def refuse_more(self) -> None:
         self.trouble = STOPPING
@@ -57,6 +88,7 @@ class Supervisor:
         """A worker that has loaded writes its conversations first."""
         self.refuse_more()
         self._stopped.set()
+        self._wanted.set()
         if self._loaded:
             self.send(Stop())
         else:
@@ -91,6 +123,13 @@ class Supervisor:
             if fault and self._loaded:
                 raise EskerError(f"Some conversations may not be saved. {fault.message}")
             return None
+        if self.is_unloaded:
+            if fault and self._loaded:
+                log.warning("Some conversations may not be saved. %s", fault.message)
+            elif not self._loaded:  # as when a game has the card; the next request tries again
+                self._wanted.clear()
+                self._on_loss(fault.message if fault else "The engine did not load.")
+            return 0
         fault = fault or Fault("The engine left unasked. Please report it.")
         self.trouble = "The engine failed, and is starting again. Try again shortly."
         self._on_loss(fault.message)
@@ -99,8 +138,12 @@ class Supervisor:
         return delay
 
     def _heard(self, notice: Notice) -> None:
+        if isinstance(notice, Resized):
+            self._keep_to(notice.engine)
         if isinstance(notice, Ready):
-            self.engine, self._loaded = notice, True
+            self.restarts += bool(self.engine and not self.is_unloaded)
+            self._loaded, self.is_unloaded = True, False
+            self._wanted.set()
             self._restarts.note_ready()
             self._keep_to(notice)
             if self.trouble == STOPPING:
@@ -110,8 +153,11 @@ class Supervisor:
 
     def _keep_to(self, engine: Ready) -> None:
         """Or a card that failed would be passed over, and the CPU would serve unnoticed."""
-        settings = self._load.settings.model_copy(update=engine.same_devices)
-        self._load = replace(self._load, settings=settings)
+        self.engine = engine
+        self._change_settings(engine.same_devices)
+
+    def _change_settings(self, changes: Mapping[str, Any]) -> None:
+        self._load = replace(self._load, settings=self._load.settings.model_copy(update=changes))
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

@@ -44,6 +44,15 @@ class SlotCall:
 
 
 @dataclass(frozen=True)
+class VramCall:
+    """With no budget it changes nothing, and is answered once the model has loaded."""
+
+    budget: int | Literal["auto"] | None = None
+    device: str | None = None
+    id: int = 0
+
+
+@dataclass(frozen=True)
 class Stop:
     """The worker writes its conversations, and exits."""
 
@@ -57,6 +66,13 @@ class Ready:
     outlook: str = ""
     """The plan in a few words."""
     same_devices: Mapping[str, Any] = field(default_factory=dict)
+    cards: Sequence[Mapping[str, Any]] = ()
+    """As /v1/vram gives them."""
+
+
+@dataclass(frozen=True)
+class Resized:
+    engine: Ready
 
 
 @dataclass(frozen=True)
@@ -105,8 +121,9 @@ class Fault:
     of_device: bool = False
 
 
-Command = Load | Submit | Cancel | SlotCall | Stop
-Notice = Ready | Report | Answer | Fault
+Call = SlotCall | VramCall
+Command = Load | Submit | Cancel | Call | Stop
+Notice = Ready | Resized | Report | Answer | Fault
 
 
 def frame(message: Command | Notice) -> bytes:

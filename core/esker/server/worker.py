@@ -14,12 +14,13 @@ import psutil
 
 from ..api.loading import start_runtime
 from ..api.planning import in_short
+from ..api.pressure import LOOK_SECONDS
 from ..api.runtime import Runtime
 from ..errors import DeviceError, EskerError
 from ..formats import read_gguf
 from .bugs import report_bug
+from .calls import answer
 from .jobs import Jobs
-from .slot_calls import answer
 from .watchdog import CHECKS
 from .wire import (
     Cancel,
@@ -30,9 +31,11 @@ from .wire import (
     Notice,
     Ready,
     Report,
+    Resized,
     SlotCall,
     Stop,
     Submit,
+    VramCall,
     frame,
 )
 
@@ -61,7 +64,14 @@ def _work(link: _Link, load: Load) -> None:
     jobs = Jobs(runtime)
     gc.freeze()  # so that no step pays for a walk over the model's objects
     link.send(_ready(runtime))
-    heartbeat = load.settings.stall_timeout / CHECKS
+    heartbeat, told = min(load.settings.stall_timeout / CHECKS, LOOK_SECONDS), runtime.plan
+
+    def tell_of_a_resize() -> None:
+        nonlocal told
+        if runtime.plan is not told:
+            told = runtime.plan
+            link.send(Resized(_ready(runtime)))
+
     while True:
         for command in link.receive(0 if jobs.busy else heartbeat):
             match command:
@@ -70,21 +80,35 @@ def _work(link: _Link, load: Load) -> None:
                         link.send(Report([refusal]))
                 case Cancel(number):
                     jobs.cancel(number)
-                case SlotCall():
-                    link.send(answer(command, runtime))
+                case SlotCall() | VramCall():
+                    answered = answer(command, runtime)
+                    tell_of_a_resize()
+                    link.send(answered)
                 case Stop():
                     runtime.close()
                     return
         if not jobs.busy:
+            runtime.rest()
             link.send(Report([]))
         elif updates := jobs.advance():
             link.send(Report(updates))
+        tell_of_a_resize()
 
 
 def _ready(runtime: Runtime) -> Ready:
     plan = runtime.plan
     names, outlook = (plan.devices, runtime.device_names), in_short(plan)
-    return Ready(*names, plan.context, plan.sequences, outlook, runtime.same_devices)
+    cards = [
+        {
+            "device": stage.device,
+            "auto": runtime.follows_free_vram,
+            "budget": stage.budget,
+            "bytes": sum(stage.bytes.values()),
+            "expert_cache": stage.slots.nbytes,
+        }
+        for stage in (plan.stages[index] for index in runtime.resizer.cards())
+    ]
+    return Ready(*names, plan.context, plan.sequences, outlook, runtime.same_devices, cards)
 
 
 def _fault(error: Exception) -> Fault:

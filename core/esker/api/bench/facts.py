@@ -89,7 +89,7 @@ def settings_of(runtime: Runtime) -> dict[str, Any]:
         if "/" not in value and "\\" not in value  # a plugin's setting might be a path
     ]
     for name in ("vram", "ram", "expert_cache"):
-        if (size := settings[name]) is not None:
+        if isinstance(size := settings[name], int | float):
             settings[name] = f"{size * 100:.9f}%" if isinstance(size, float) else f"{size}B"
     return settings
 

@@ -1,4 +1,4 @@
-"""The worker's side of /slots, in llama.cpp's words."""
+"""The worker's side of /v1/vram, and of /slots in llama.cpp's words."""
 
 from typing import Any
 
@@ -7,10 +7,10 @@ from ..api.runtime import Runtime
 from ..errors import DeviceError, EskerError
 from .bugs import report_bug
 from .service import DiskError, WorkerError
-from .wire import Answer, SlotCall
+from .wire import Answer, Call, VramCall
 
 
-def answer(call: SlotCall, runtime: Runtime) -> Answer:
+def answer(call: Call, runtime: Runtime) -> Answer:
     try:
         return Answer(call.id, _carry_out(call, runtime))
     except DeviceError:
@@ -18,13 +18,17 @@ def answer(call: SlotCall, runtime: Runtime) -> Answer:
     except EskerError as error:
         return Answer(call.id, error=error)
     except OSError as error:
-        message = f"The {call.action} failed: {error.strerror}. Check the disk of ESKER_HOME."
+        message = f"The disk failed: {error.strerror}. Check that of ESKER_HOME."
         return Answer(call.id, error=DiskError(message))
     except Exception as error:
         return Answer(call.id, error=WorkerError(report_bug(error)))
 
 
-def _carry_out(call: SlotCall, runtime: Runtime) -> Any:
+def _carry_out(call: Call, runtime: Runtime) -> Any:
+    if isinstance(call, VramCall):
+        if call.budget:
+            runtime.set_vram(call.budget, call.device)
+        return None
     match call.action:
         case "list":
             return [_describe(view, runtime.plan.context) for view in runtime.slots()]

@@ -1,0 +1,96 @@
+"""Plans and opens a model's stages again, with other budgets for their cards."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+
+from ..engine.belongings import Belongings, Host
+from ..engine.stage import Stage
+from ..errors import MemoryBudgetError
+from ..host.sizes import format_size
+from ..placement.computer import Candidate, Computer
+from ..placement.model_planner import ModelPlanner
+from ..placement.plan import Plan, StagePlan
+from .hardware import Opened
+
+Budgets = Mapping[int, int]
+"""By the index of a stage."""
+
+
+@dataclass
+class Resizer:
+    planner: ModelPlanner
+    computer: Computer
+    used: Sequence[Opened]
+    belongings: Sequence[Belongings]
+    host_for: Callable[[StagePlan], Host]
+    first: Plan
+    """Its context is kept wherever it fits, since clients have been told it."""
+    opening: Opened = field(init=False)
+    """The device that `open` came to last."""
+
+    def cards(self, label: str | None = None) -> list[int]:
+        infos = enumerate(each.device.info for each in self.used)
+        return [n for n, info in infos if not info.is_host and label in (None, info.label)]
+
+    def most(self, now: Plan, index: int) -> int:
+        """What that stage could have at this moment."""
+        device = self.used[index].device
+        if (free := device.status().free_memory) is None:
+            return device.info.free_memory
+        return free + sum(now.stages[index].bytes.values())
+
+    def plan(self, now: Plan, budgets: Budgets, least_context: int) -> Plan:
+        """Every stage keeps its layers, and every slot stays."""
+        candidates = [self._candidate(now, index, budgets) for index in range(len(now.stages))]
+        split = [len(stage.layers) for stage in now.stages]
+
+        def planned(context: int | None) -> Plan:
+            wishing = [replace(c, wishes=replace(c.wishes, context=context)) for c in candidates]
+            computer = replace(self.computer, candidates=wishing, uses_all=True, split=split)
+            return replace(self.planner.plan(computer)[0], unused=now.unused)
+
+        try:
+            return planned(self.first.context)
+        except MemoryBudgetError:
+            if candidates[0].wishes.context:
+                raise
+        chosen = planned(None)
+        if chosen.context < least_context:
+            try:
+                return planned(least_context)
+            except MemoryBudgetError as error:
+                raise MemoryBudgetError(
+                    f"An open request has {least_context} tokens, which would not fit."
+                    " Wait for it to end, or give more."
+                ) from error
+        return chosen
+
+    def open(self, plan: Plan) -> list[Stage]:
+        for stage, belongings in zip(plan.stages, self.belongings, strict=True):
+            belongings.keep_only_for(stage)
+        stages = []
+        with ExitStack() as unless_all_open:
+            for each, opened, kept in zip(plan.stages, self.used, self.belongings, strict=True):
+                self.opening = opened
+                stages.append(Stage(each, opened.device, self.host_for(each), kept))
+                unless_all_open.callback(stages[-1].close)
+            unless_all_open.pop_all()
+        return stages
+
+    def _candidate(self, now: Plan, index: int, budgets: Budgets) -> Candidate:
+        candidate, stage = self.used[index].candidate, now.stages[index]
+        wishes = replace(candidate.wishes, parallel=now.sequences)
+        if wishes.reproducible:  # the bits depend on where chunks end
+            wishes = replace(wishes, chunk=stage.chunk)
+        if candidate.machine.device.is_host:
+            return replace(candidate, wishes=wishes)
+        budget = budgets.get(index, stage.budget)
+        if budget > stage.budget and budget > (most := self.most(now, index)):
+            raise MemoryBudgetError(
+                f"{stage.device} can give only {format_size(most)}."
+                " Ask for less, or close other programs."
+            )
+        info = replace(candidate.machine.device, free_memory=max(budget, self.most(now, index)))
+        machine = replace(candidate.machine, device=info)
+        return Candidate(machine, candidate.speeds, replace(wishes, vram=budget))
