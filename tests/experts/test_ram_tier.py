@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from esker.api.loading import model_of
+from esker.api.models import model_of
 from esker.device.session import Session
 from esker.errors import ModelFileError
 from esker.experts import tier as module

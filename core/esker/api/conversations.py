@@ -22,7 +22,7 @@ from ..placement.plan import Handoff, Plan, StagePlan
 from ..state.archive import Archive
 from ..state.shelf import Shelf
 from ..tensor import PAGE_TOKENS, PAGES
-from .hardware import Opened
+from .hardware import Used
 
 _MOST_PARKED_IN_RAM = 8 << 30
 _CHECKPOINTS = range(3, 9)
@@ -61,13 +61,13 @@ def model_identity(file: ModelFile, settings: Settings) -> str:
     return digest.hexdigest()
 
 
-def open_archive(plan: Plan, used: Sequence[Opened], settings: Settings, identity: str) -> Archive:
+def open_archive(plan: Plan, used: Sequence[Used], settings: Settings, identity: str) -> Archive:
     """After loading, when the RAM that is left is known."""
     budget = settings.park_ram
     if budget is None:
         spare = available_memory()
         for stage, opened in zip(plan.stages, used, strict=True):
-            if opened.device.info.is_host:  # its weights count as free, being the file's pages
+            if opened.info.is_host and not opened.candidate.remote:  # mapped pages count as free
                 spare -= stage.bytes["weights"] + stage.window.expert_bytes
         budget = min(_MOST_PARKED_IN_RAM, max(0, spare) // 4)
     folder = storage_root() / "conversations"

@@ -24,7 +24,7 @@ def describe(runtime: Runtime, job: Job) -> str:
         if limit := decode_limit_of(runtime, position, job.experts - job.prompt_experts):
             reply += f" ({speed / limit:.0%} of the limit)"
     figures = [prompt, reply]
-    if job.experts.routings and not all(each.device.info.is_host for each in runtime.used):
+    if job.experts.routings and not all(each.info.is_host for each in runtime.used):
         figures.append(f"{job.experts.hit_rate:.0%} expert hits")
     line = ", ".join(figures)
     return f"{line}; {job.times.total:.2f} s: {shares(job.times)}" if job.times.total else line

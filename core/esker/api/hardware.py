@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
-from ..device import Device
+from ..device import Device, DeviceInfo
 from ..device.bandwidth import Bandwidths, stored_bandwidths
 from ..engine.pace import stored_compute, stored_disk_speed
 from ..errors import DeviceError, EskerError, MemoryBudgetError, UnavailableError
@@ -35,11 +35,27 @@ SMALLEST_BOUND_MODEL = 64 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class Opened:
+class Used:
+    """A stage's device, here or on another PC."""
+
     choice: DeviceChoice
-    device: Device
     candidate: Candidate
     bandwidths: Bandwidths | None
+
+    @property
+    def info(self) -> DeviceInfo:
+        return self.candidate.machine.device
+
+    def memory_in_use(self) -> int | None:
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Opened(Used):
+    device: Device
+
+    def memory_in_use(self) -> int | None:
+        return self.device.memory_in_use()
 
 
 def wishes_of(settings: Settings) -> Wishes:
@@ -126,7 +142,7 @@ class Hardware:
                 divide(self._program, machine, wishes)
             speeds, bandwidths = self._speeds(device, budget_of(machine, wishes))
             self._closers[device] = self._resources.enter_context(closer.pop_all())
-        return Opened(choice, device, Candidate(machine, speeds, wishes), bandwidths)
+        return Opened(choice, Candidate(machine, speeds, wishes), bandwidths, device)
 
     def _speeds(self, device: Device, budget: int) -> tuple[Speeds, Bandwidths | None]:
         """Before any stage loads, since a first measurement borrows its memory."""

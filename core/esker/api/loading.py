@@ -1,34 +1,28 @@
 """Plugins and a plan become an engine."""
 
-import hashlib
 import logging
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from ..engine.belongings import Belongings, Host
+from ..engine.belongings import Belongings
 from ..engine.pipeline import Pipeline
 from ..errors import DeviceError, MemoryBudgetError, UnavailableError
-from ..formats import ModelFile, progress_bars, read_gguf, resolve_model
-from ..hooks import checkpoint_importers
-from ..hooks.registry import find_architecture, find_cache_policy
-from ..host import storage_root
+from ..formats import ModelFile
 from ..host.settings import Settings, read_settings
 from ..host.sizes import format_size
-from ..host.trace_file import check_trace_path
-from ..nn.model import Model, build_model, trace_layers
-from ..nn.options import ModelOptions
-from ..placement.fallback import check_op_names, describe_fallback
+from ..placement.fallback import describe_fallback
 from ..placement.model_planner import NO_ROOM, ModelPlanner
 from ..placement.plan import Handoff, Plan, StagePlan
 from ..tensor import Program
-from .devices import check_devices
+from .cluster import Cluster
 from .engine import Engine
-from .hardware import Hardware, Opened
+from .hardware import Hardware, Opened, Used
+from .hosts import host_for
+from .models import find_model, model_of
 from .resizing import Resizer
 from .runtime import Runtime
 
@@ -48,54 +42,62 @@ def open_runtime(model: str | os.PathLike[str] | None, **options: Any) -> Runtim
     return start_runtime(find_model(model, settings), settings)
 
 
-def find_model(model: str | os.PathLike[str] | None, settings: Settings) -> ModelFile:
-    check_devices(settings)  # a mistake should not cost a download
-    find_cache_policy(settings.cache_policy)
-    if settings.trace:
-        check_trace_path(settings.trace)
-    with progress_bars() as progress:
-        path = resolve_model(model, checkpoint_importers(), progress)
-    return read_gguf(path)
-
-
-def model_of(file: ModelFile, settings: Settings) -> tuple[Model, Program]:
-    options = ModelOptions(**{name: getattr(settings, name) for name in vars(ModelOptions())})
-    model = build_model(find_architecture(file), file, options)
-    program, _ = trace_layers(model, range(len(model.blocks)))
-    check_op_names(settings.on_cpu, program)
-    return model, program
-
-
 def start_runtime(
-    file: ModelFile, settings: Settings, gives_routes: bool = False, serving: bool = False
+    file: ModelFile,
+    settings: Settings,
+    gives_routes: bool = False,
+    serving: bool = False,
+    on_wait: Callable[[], None] = lambda: None,
 ) -> Runtime:
-    """A server's runtime has several slots by default, and parks conversations."""
+    """A server's runtime has several slots by default, and parks conversations.
+
+    `on_wait` is called, from any thread, while another PC is slow but alive.
+    """
     if not serving and settings.parallel is None:
         settings = settings.model_copy(update={"parallel": 1})
     model, program = model_of(file, settings)
     planner = ModelPlanner(model := replace(model, gives_routes=gives_routes))
+    with ExitStack() as resources:
+        resizer = None
+        used: Sequence[Used]
+        if settings.ray:
+            cluster = Cluster(file, model, settings, resources, on_wait)
+            plan, candidates = planner.plan(cluster.computer)
+            _report(plan, used := cluster.keep_only(candidates))
+            pipeline = Pipeline(cluster.open(plan, candidates))
+        else:
+            resizer, pipeline = _load_here(file, program, planner, settings, resources)
+            plan, used = resizer.first, resizer.used
+        resources.callback(pipeline.close)
+        if settings.trace:
+            pipeline.trace_to(settings.trace)
+        runtime = Runtime(file, model, used, resizer, plan, pipeline, settings, serving)
+        runtime.resources.push(resources.pop_all())
+    return runtime
+
+
+def _load_here(
+    file: ModelFile, program: Program, planner: ModelPlanner, settings: Settings, owner: ExitStack
+) -> tuple[Resizer, Pipeline]:
     refused: set[str] = set()
     while True:
         with ExitStack() as resources:
             hardware = Hardware(settings, program, resources, refused)
             plan, candidates = planner.plan(computer := hardware.computer())
-            used = hardware.keep_only(candidates)
-            _report(plan, used)
+            _report(plan, used := hardware.keep_only(candidates))
             kept = [resources.enter_context(closing(Belongings(each.device))) for each in used]
-            host_for = partial(_host, hardware, file, settings)
-            resizer = Resizer(planner, computer, used, kept, host_for, plan)
+            hosts = partial(host_for, hardware, file, settings)
+            resizer = Resizer(planner, computer, used, kept, hosts, plan)
             try:
-                pipeline = resources.enter_context(closing(Pipeline(resizer.open(plan))))
+                pipeline = Pipeline(resizer.open(plan))
             except (UnavailableError, DeviceError, MemoryBudgetError) as error:
                 _refuse(resizer.opening, error, hardware, refused)
                 continue
-            if settings.trace:
-                pipeline.trace_to(settings.trace)
-            runtime = Runtime(file, model, resizer, plan, pipeline, settings, serving)
-            runtime.resources.push(resources.pop_all())
             if hardware.had_a_choice:
-                log.warning("Using %s (%s).", plan.devices, runtime.device_names)
-            return runtime
+                names = " + ".join(each.info.name for each in used)
+                log.warning("Using %s (%s).", plan.devices, names)
+            owner.push(resources.pop_all())
+            return resizer, pipeline
 
 
 def _refuse(opened: Opened, error: Exception, hardware: Hardware, refused: set[str]) -> None:
@@ -107,34 +109,13 @@ def _refuse(opened: Opened, error: Exception, hardware: Hardware, refused: set[s
     refused.add(opened.choice.label)
 
 
-def _host(hardware: Hardware, file: ModelFile, settings: Settings, plan: StagePlan) -> Host:
-    policy = find_cache_policy(settings.cache_policy)
-    has_profile = settings.cache_profile and plan.ranks_experts
-    profile = _profile_path(file, policy.name, plan.layers) if has_profile else None
-    return Host(hardware.cpu, hardware.threads, policy.create, profile)
-
-
-def _profile_path(file: ModelFile, policy: str, layers: range) -> Path | None:
-    folder = storage_root() / "profiles"
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    if not os.access(folder, os.W_OK):
-        log.warning(
-            "The cache starts cold without %s. Set ESKER_HOME to a writable folder.", folder
-        )
-        return None
-    nbytes = sum(weight.nbytes for weight in file.weights.values())
-    key = repr([file.path.name, nbytes, policy, layers.start, layers.stop])
-    return folder / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.json"
-
-
-def _report(plan: Plan, used: Sequence[Opened]) -> None:
-    on_cards = any(not each.device.info.is_host for each in used)
+def _report(plan: Plan, used: Sequence[Used]) -> None:
+    on_cards = any(not each.info.is_host for each in used)
     for label, reason in plan.unused.items():
         level = logging.WARNING if reason == NO_ROOM or not on_cards else logging.INFO
         log.log(level, "Not using %s: %s.", label, reason)
     for stage, opened in zip(plan.stages, used, strict=True):
-        _report_stage(stage, opened.device.info.name)
+        _report_stage(stage, opened.info.name)
 
 
 def _report_stage(plan: StagePlan, name: str) -> None:

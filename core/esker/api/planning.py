@@ -14,8 +14,9 @@ from ..placement.computer import Candidate, Computer
 from ..placement.described import described_computer
 from ..placement.model_planner import ModelPlanner
 from ..placement.plan import Handoff, Plan, Prediction, StagePlan
+from .cluster import Cluster
 from .hardware import Hardware, wishes_of
-from .loading import model_of
+from .models import model_of
 
 _MORE_VRAM = (4 << 30, 12 << 30)
 _MORE_RAM = (16 << 30, 64 << 30)
@@ -28,6 +29,8 @@ def plan_report(file: ModelFile, settings: Settings, machine: Path | None) -> di
         if machine:
             computer = described_computer(machine, wishes_of(settings), settings.threads)
             computer = replace(computer, split=settings.split)
+        elif settings.ray:
+            computer = Cluster(file, model, settings, resources, lambda: None).computer
         else:
             computer = Hardware(settings, program, resources, ()).computer()
         planner = ModelPlanner(model)
@@ -94,9 +97,9 @@ def _more_vram(card: Candidate, nbytes: int, each: Candidate) -> Candidate:
         return each
     device, vram = each.machine.device, each.wishes.vram
     machine = replace(each.machine, device=replace(device, free_memory=device.free_memory + nbytes))
-    return Candidate(machine, each.speeds, replace(each.wishes, vram=vram and vram + nbytes))
+    return replace(each, machine=machine, wishes=replace(each.wishes, vram=vram and vram + nbytes))
 
 
 def _more_ram(nbytes: int, each: Candidate) -> Candidate:
     machine, ram = replace(each.machine, free_ram=each.machine.free_ram + nbytes), each.wishes.ram
-    return Candidate(machine, each.speeds, replace(each.wishes, ram=ram and ram + nbytes))
+    return replace(each, machine=machine, wishes=replace(each.wishes, ram=ram and ram + nbytes))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from ..engine.belongings import Belongings, Host
 from ..engine.stage import Stage
-from ..errors import MemoryBudgetError
+from ..errors import DeviceError, MemoryBudgetError
 from ..host.sizes import format_size
 from ..placement.computer import Candidate, Computer
 from ..placement.model_planner import ModelPlanner
@@ -77,6 +77,13 @@ class Resizer:
                 unless_all_open.callback(stages[-1].close)
             unless_all_open.pop_all()
         return stages
+
+    def reopen(self, plan: Plan) -> list[Stage]:
+        """The plan that was in force before a refusal."""
+        try:
+            return self.open(plan)
+        except MemoryBudgetError as error:
+            raise DeviceError(f"The memory was lost during a resize. {error}") from error
 
     def _candidate(self, now: Plan, index: int, budgets: Budgets) -> Candidate:
         candidate, stage = self.used[index].candidate, now.stages[index]

@@ -12,7 +12,8 @@ from ..errors import EskerError
 from ..experts.trace import RoutingTrace
 from ..host.settings import read_settings
 from ..nn.model import trace_layers
-from .loading import find_model, start_runtime
+from .loading import start_runtime
+from .models import find_model
 from .runtime import Runtime
 
 

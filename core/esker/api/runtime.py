@@ -17,7 +17,6 @@ from ..engine.pipeline import Pipeline
 from ..engine.scheduler import Scheduler
 from ..engine.scoring import logit_blocks
 from ..engine.slots import Slot
-from ..engine.stage import Stage
 from ..errors import DeviceError, EskerError, MemoryBudgetError, ModelFileError
 from ..formats import ModelFile, Tokenizer
 from ..host.settings import Settings
@@ -37,7 +36,7 @@ from .conversations import (
     saved_path,
     seating_for,
 )
-from .hardware import Opened
+from .hardware import Used
 from .pressure import Pressure
 from .resizing import Budgets, Resizer
 
@@ -50,7 +49,10 @@ class Runtime:
 
     file: ModelFile
     model: Model
-    resizer: Resizer
+    used: Sequence[Used]
+    """Each stage's device."""
+    resizer: Resizer | None
+    """None for stages on other PCs."""
     plan: Plan
     pipeline: Pipeline
     settings: Settings
@@ -67,13 +69,14 @@ class Runtime:
         self._turnstile, self._lock = threading.Lock(), threading.Lock()
         self._holder: int | None = None
         self._closed = False
-        self._pressure = Pressure(self.resizer) if self.settings.vram == "auto" else None
+        is_auto = self.settings.vram == "auto"
+        self._pressure = Pressure(self.resizer) if self.resizer and is_auto else None
         self._is_resized = False
 
     @property
-    def used(self) -> Sequence[Opened]:
-        """Each stage's device."""
-        return self.resizer.used
+    def cards(self) -> list[int]:
+        """The stages whose budgets can change."""
+        return self.resizer.cards() if self.resizer else []
 
     @property
     def follows_free_vram(self) -> bool:
@@ -86,16 +89,18 @@ class Runtime:
 
     @property
     def device_names(self) -> str:
-        return " + ".join(each.device.info.name for each in self.used)
+        return " + ".join(each.info.name for each in self.used)
 
     @property
     def same_devices(self) -> dict[str, Any]:
         """The settings that would choose them again, with the same layers."""
+        if not self.resizer:  # a cluster is planned anew, since it may have lost a node
+            return {}
         choices, stages = [each.choice for each in self.used], self.plan.stages
         same: dict[str, Any] = {"backend": "auto"}
         if self._is_resized:
             same["vram"] = "auto" if self._pressure else None
-            for index in self.resizer.cards():
+            for index in self.cards:
                 budget = None if self._pressure else stages[index].budget
                 choices[index] = replace(choices[index], budget=budget)
         named = [each.label + (f"={each.budget}B" if each.budget else "") for each in choices]
@@ -145,6 +150,7 @@ class Runtime:
     def set_vram(self, budget: int | Literal["auto"], device: str | None = None) -> None:
         """For that card, or for each. Jobs and conversations go on, also after a refusal."""
         with self._open():
+            assert self.resizer
             cards = self.resizer.cards(device)
             if budget == "auto":
                 most = {index: self.resizer.most(self.plan, index) for index in cards}
@@ -229,6 +235,7 @@ class Runtime:
                 self._pressure.back_off()
 
     def _resize(self, budgets: Budgets) -> None:
+        assert self.resizer
         plan, refusal = self.resizer.plan(self.plan, budgets, self.scheduler.longest_job), None
         context = min(plan.context, self.plan.context)
         with interrupts_deferred(), self.scheduler.replacing_stages(context):
@@ -238,18 +245,12 @@ class Runtime:
             except MemoryBudgetError as error:  # another program was quicker
                 refusal, plan = str(error), self.plan
             if refusal:
-                stages = self._reopened()
+                stages = self.resizer.reopen(self.plan)
             self.pipeline.take(stages)
             self.plan = plan
             self._seating.limits = limits_for(plan.stages, self.pipeline, self._seating.archive)
         if refusal:
             raise MemoryBudgetError(refusal)
-
-    def _reopened(self) -> list[Stage]:
-        try:
-            return self.resizer.open(self.plan)
-        except MemoryBudgetError as error:
-            raise DeviceError(f"The memory was lost during a resize. {error}") from error
 
     def _run_round(self) -> None:
         with interrupts_deferred():  # a step that stops half way would end the engine

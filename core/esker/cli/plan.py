@@ -37,7 +37,7 @@ def plan(
     options: Options,
 ) -> None:
     """Show where everything would go, the speed to expect, and what more memory would buy."""
-    from ..api.loading import find_model
+    from ..api.models import find_model
     from ..api.planning import plan_report
     from ..formats.progress import printable
     from ..formats.synthetic import find_build, header_of

@@ -10,6 +10,7 @@ import pluggy
 
 from ..errors import EskerError, ModelFileError, UnavailableError
 from . import specs
+from .clusters import ClusterSpec
 
 if TYPE_CHECKING:
     from ..chat import ChatFormat
@@ -109,4 +110,11 @@ def find_cache_policy(name: str) -> "CachePolicySpec":
     known: dict[str, CachePolicySpec] = _by_name("esker_cache_policies")
     if name not in known:
         raise EskerError(f"No cache policy is called {name!r}. Choose from {', '.join(known)}.")
+    return known[name]
+
+
+def find_cluster(name: str) -> ClusterSpec:
+    known: dict[str, ClusterSpec] = _by_name("esker_clusters")
+    if name not in known:
+        raise UnavailableError(f"--{name} needs a package. Install plugins/{name} on every PC.")
     return known[name]

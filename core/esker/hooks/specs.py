@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ..device import Backend
     from ..experts import CachePolicySpec
     from ..nn import Architecture
+    from .clusters import ClusterSpec
 
 hookspec = pluggy.HookspecMarker("esker")
 hookimpl = pluggy.HookimplMarker("esker")
@@ -36,4 +37,10 @@ def esker_cache_policies() -> "Iterable[CachePolicySpec]":
 @hookspec
 def esker_chat_formats() -> "Iterable[ChatFormat]":
     """Ways in which models write tool calls, recognised by their chat templates."""
+    raise NotImplementedError
+
+
+@hookspec
+def esker_clusters() -> "Iterable[ClusterSpec]":
+    """Ways to reach other PCs. `--ray` takes the one called ray."""
     raise NotImplementedError

@@ -1,10 +1,10 @@
 """All that the planner may use: real or described, it looks the same."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from .plan import Machine, Wishes
+from .plan import Machine, StagePlan, Wishes
 
 USUAL_DISK = 2e9
 """Bytes per second, of an NVMe disk that is read in small pieces."""
@@ -33,6 +33,18 @@ class Speeds:
         return cls(bandwidth or min(10e9 * cores, 50e9), _PRODUCTS_PER_CORE * cores)
 
 
+@dataclass(frozen=True)
+class Remote:
+    """The PC of a device that is reached over a network. It has no other stage."""
+
+    cpu: Speeds
+    disk: float
+    round_trip: float
+    network: float
+    """Bytes per second."""
+    plan_stage: Callable[[range], StagePlan]
+
+
 @dataclass(frozen=True, eq=False)
 class Candidate:
     """A device, with the wishes as they apply to it."""
@@ -40,6 +52,7 @@ class Candidate:
     machine: Machine
     speeds: Speeds
     wishes: Wishes
+    remote: Remote | None = None
 
     @property
     def label(self) -> str:

@@ -42,6 +42,8 @@ class Demands:
     window_scratch: Table
 
     prompt_scratch_per_row: float
+    boundary_bytes: int
+    """Of a row, between two stages."""
     choices: int
     skew: float
 
@@ -72,6 +74,7 @@ def demands_of(model: Model) -> Demands:
             }
         )
         banks += program.banks
+        boundary = program.inputs.get("hidden")
         if layer == count - 1:
             rows[-1]["window_scratch"] += lay_out(program).nbytes
         if layer < 4:  # enough to meet each kind of layer
@@ -87,6 +90,7 @@ def demands_of(model: Model) -> Demands:
     return Demands(
         **tables,
         prompt_scratch_per_row=per_row,
+        boundary_bytes=boundary.row_bytes if boundary else 0,
         choices=max((bank.top_k for bank in banks), default=0),
         skew=min(map(skew, banks), default=LEAST_SKEW),
     )

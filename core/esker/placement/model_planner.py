@@ -123,6 +123,8 @@ class ModelPlanner:
         return reasons
 
     def _stage(self, part: Part, parts: Sequence[Part], computer: Computer) -> StagePlan:
+        if part.candidate.remote:
+            return part.candidate.remote.plan_stage(part.layers)
         machine, wishes = part.candidate.machine, part.candidate.wishes
         if len(parts) > 1:
             needs = [_ram_needed(each, computer, self.demands, self._model) for each in parts]

@@ -48,6 +48,7 @@ def costs_on(candidate: Candidate, computer: Computer, demands: Demands, context
     """`context` is the model's own."""
     d, wishes, info = demands, candidate.wishes, candidate.machine.device
     speeds, experts = candidate.speeds, np.maximum(d.experts, 1)
+    remote, pc = candidate.remote, candidate.remote or computer
     pages_here = info.is_host or wishes.kv_place == "device"
     free = budget_of(candidate.machine, wishes) - info.overhead - d.weights
     free -= d.window_scratch + _SCRATCH_OVER_TENSORS * WINDOW_ROWS * d.prompt_scratch_per_row
@@ -66,21 +67,23 @@ def costs_on(candidate: Candidate, computer: Computer, demands: Demands, context
     elif (wish := wishes.expert_cache) is not None:
         cached = np.minimum(cached, wish if isinstance(wish, float) else wish / all_experts)
     miss_rate = (1 - cached) ** d.skew
-    # RAM serves every stage's experts alike, and takes those that the card lacks.
-    on_disk = np.clip(1 - cached - np.maximum(0, ram) / all_experts, 0, 1)
+    # A PC's RAM serves all its stages alike, and takes the experts that their cards lack.
+    on_disk = np.clip(1 - cached - np.maximum(0, ram) / (experts if remote else all_experts), 0, 1)
     disk_rate = (1 - cached) ** (d.skew - LEAST_SKEW) * on_disk**LEAST_SKEW
 
     share = _CPU_SHARE_OF_BANDWIDTH if info.is_host else _CARD_SHARE_OF_BANDWIDTH
     decode = (d.weights + d.routed + d.state_read) / (share * speeds.bandwidth)
     decode += _STAGE_SECONDS + _OP_SECONDS * d.ops
-    decode += disk_rate * d.routed / computer.disk
-    streamed = on_disk * d.experts / computer.disk + (1 - cached) * d.experts / speeds.link
+    decode += disk_rate * d.routed / pc.disk
+    streamed = on_disk * d.experts / pc.disk + (1 - cached) * d.experts / speeds.link
     if not info.is_host:
-        roads = speeds.link + (0 if wishes.reproducible else computer.cpu.bandwidth)
+        roads = speeds.link + (0 if wishes.reproducible else pc.cpu.bandwidth)
         decode += miss_rate * d.routed / roads
         decode += _HANDOFF_SECONDS * d.layers * (1 - (1 - miss_rate) ** d.choices)
         decode += _SEGMENT_SECONDS * d.layers * (cached < 1) * (wishes.handoff == "segments")
         decode += (not pages_here) * (d.state_read - 2 * d.state_per_sequence) / speeds.link
+    crossing = 2 * d.boundary_bytes / remote.network if remote else 0  # in, and out again
+    decode += crossing + (remote.round_trip if remote else 0)
 
     least_staging = (not info.is_host) * (cached < 1) * d.experts / np.maximum(1, d.layers) / 4
     affordable = (free - least_staging) / (_SCRATCH_OVER_TENSORS * d.prompt_scratch_per_row)
@@ -89,6 +92,7 @@ def costs_on(candidate: Candidate, computer: Computer, demands: Demands, context
     def prompt(tokens: int) -> Table:
         """The copies hide behind the arithmetic, or the other way round."""
         streaming = np.maximum(1, tokens / chunk) * streamed
-        return np.asarray(np.maximum(tokens * d.products / speeds.compute, streaming))
+        computing = tokens * d.products / speeds.compute
+        return np.asarray(np.maximum(computing, streaming) + tokens * crossing)
 
     return Costs(fits, miss_rate, decode, prompt(TYPICAL_TURN[0]), prompt(LONG_PROMPT))

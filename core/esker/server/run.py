@@ -8,7 +8,7 @@ import socket
 from contextlib import suppress
 from functools import partial
 
-from ..api.loading import find_model
+from ..api.models import find_model
 from ..formats import ModelFile
 from ..formats.progress import printable
 from ..host.settings import Settings

@@ -9,6 +9,7 @@ import socket
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 
 import psutil
 
@@ -44,10 +45,11 @@ class _Link:
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
         self._socket.set_inheritable(False)
-        self._frames = Frames()
+        self._frames, self._sending = Frames(), threading.Lock()
 
     def send(self, notice: Notice) -> None:
-        self._socket.sendall(frame(notice))
+        with self._sending:
+            self._socket.sendall(frame(notice))
 
     def receive(self, patience: float | None) -> list[Command]:
         """Returns at the first whole command, so a flood of them cannot stop the rounds."""
@@ -60,7 +62,8 @@ class _Link:
 
 
 def _work(link: _Link, load: Load) -> None:
-    runtime = start_runtime(read_gguf(load.path), load.settings, serving=True)
+    alive = partial(link.send, Report([]))
+    runtime = start_runtime(read_gguf(load.path), load.settings, serving=True, on_wait=alive)
     jobs = Jobs(runtime)
     gc.freeze()  # so that no step pays for a walk over the model's objects
     link.send(_ready(runtime))
@@ -89,7 +92,7 @@ def _work(link: _Link, load: Load) -> None:
                     return
         if not jobs.busy:
             runtime.rest()
-            link.send(Report([]))
+            alive()
         elif updates := jobs.advance():
             link.send(Report(updates))
         tell_of_a_resize()
@@ -106,7 +109,7 @@ def _ready(runtime: Runtime) -> Ready:
             "bytes": sum(stage.bytes.values()),
             "expert_cache": stage.slots.nbytes,
         }
-        for stage in (plan.stages[index] for index in runtime.resizer.cards())
+        for stage in (plan.stages[index] for index in runtime.cards)
     ]
     return Ready(*names, plan.context, plan.sequences, outlook, runtime.same_devices, cards)
 

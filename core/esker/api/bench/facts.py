@@ -41,7 +41,7 @@ def machine_of(runtime: Runtime) -> Machine:
         cores=usable_cores(),
         ram=psutil.virtual_memory().total,
         device=runtime.device_names,
-        driver=" + ".join(each.device.info.driver for each in runtime.used),
+        driver=" + ".join(each.info.driver for each in runtime.used),
         bandwidths=[each.bandwidths for each in runtime.used],
     )
 

@@ -85,7 +85,7 @@ def time_round(runtime: Runtime, task: Task) -> Report:
     prefill = _phase(reading, task.prompt, _prefill_limit(runtime, task.prompt))
     decode = _phase(decoding, task.decode, decode_limit_of(runtime, position, decoding.experts))
     reads = [bytes_per_token(stage.window, position) for stage in runtime.plan.stages]
-    in_use = {each.device.info.card: each.device.memory_in_use() for each in runtime.used}
+    in_use = {each.info.card: each.memory_in_use() for each in runtime.used}
     return Report(
         backend=runtime.backend,
         synthetic=task.synthetic,

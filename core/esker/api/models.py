@@ -1,0 +1,35 @@
+"""From a model's name and the options to its file and its Program."""
+
+import os
+
+from ..formats import ModelFile, progress_bars, read_gguf, resolve_model
+from ..hooks import checkpoint_importers
+from ..hooks.registry import find_architecture, find_cache_policy, find_cluster
+from ..host.settings import Settings
+from ..host.trace_file import check_trace_path
+from ..nn.model import Model, build_model, trace_layers
+from ..nn.options import ModelOptions
+from ..placement.fallback import check_op_names
+from ..tensor import Program
+from .devices import check_devices
+
+
+def find_model(model: str | os.PathLike[str] | None, settings: Settings) -> ModelFile:
+    if settings.ray:  # a mistake should not cost a download
+        find_cluster("ray")
+    else:
+        check_devices(settings)
+    find_cache_policy(settings.cache_policy)
+    if settings.trace:
+        check_trace_path(settings.trace)
+    with progress_bars() as progress:
+        path = resolve_model(model, checkpoint_importers(), progress)
+    return read_gguf(path)
+
+
+def model_of(file: ModelFile, settings: Settings) -> tuple[Model, Program]:
+    options = ModelOptions(**{name: getattr(settings, name) for name in vars(ModelOptions())})
+    model = build_model(find_architecture(file), file, options)
+    program, _ = trace_layers(model, range(len(model.blocks)))
+    check_op_names(settings.on_cpu, program)
+    return model, program
