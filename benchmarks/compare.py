@@ -14,6 +14,7 @@ import numpy as np
 from esker.device.bandwidth import Bandwidths, measure_ram_bandwidth
 
 from . import files, report
+from .ballast import ram_limited_to
 from .card import Card
 from .children import BenchmarkError
 from .engines import Esker, Job, Peer, Run
@@ -79,7 +80,7 @@ def measure(workload: Workload, file: ModelFile, args: argparse.Namespace) -> di
     with tempfile.TemporaryDirectory() as scratch:
         tokens = token_file(model) if file.synth else Path(scratch, "text.tokens")
         job = Job(workload, model, tokens, card, args.deadline)
-        with closing(Peer(job, args.peer_python)) as peer:
+        with ram_limited_to(workload.ram), closing(Peer(job, args.peer_python)) as peer:
             if not file.synth:
                 text = REAL_TEXT.read_text(encoding="utf-8")
                 np.array(peer.tokenize(text), "<i4").tofile(tokens)

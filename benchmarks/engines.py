@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from .ballast import drop_cached_pages
 from .card import Card, VramGauge
 from .children import BenchmarkError, PeerProcess, esker_command, run
 from .workloads import GIB, MIB, PeerSetting, Steps, Workload
@@ -82,6 +83,9 @@ class Esker:
         command += ["--backend", workload.backend]
         if workload.vram is not None:
             command += ["--vram", f"{workload.vram // MIB}MiB"]
+        if workload.ram is not None:
+            command += ["--ram", f"{workload.ram // MIB}MiB"]
+            drop_cached_pages(job.model)
         gauge = VramGauge(job.card)
         with gauge.watching():  # `bench` itself ignores saved expert profiles
             reply = json.loads(run(command, job.deadline, gauge.follow, ESKER_CONFIG=os.devnull))
@@ -147,7 +151,10 @@ class Peer:
         return None
 
     def _time(self, setting: PeerSetting, steps: Steps) -> Run:
-        job, process = self._job, self._loaded()
+        job, is_cold = self._job, self._job.workload.ram is not None
+        if is_cold:
+            drop_cached_pages(job.model)
+        process = self._loaded()
         with self._gauge.watching():
             reply = process.ask(
                 "time",
@@ -158,6 +165,8 @@ class Peer:
                 threads=job.workload.threads,
             )
         reply |= process.ask("release")
+        if is_cold:
+            self.close()
         return _record(job, "llama.cpp", str(setting), steps, self._gauge, reply)
 
     def _report(self, result: Run) -> Run:

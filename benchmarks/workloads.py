@@ -68,6 +68,7 @@ class Workload:
     peer_settings: tuple[PeerSetting, ...]
     backend: str = "cpu"
     vram: int | None = None  # bytes; on a card, None means that the whole model goes there
+    ram: int | None = None  # bytes that the machine is left with; each run then starts cold
     sweep: Steps | None = None  # a shorter run, only to rank the peer's settings
 
     @property
@@ -112,6 +113,14 @@ WORKLOADS = {
         threads=2,
         context=1024,
         peer_settings=(PeerSetting(flash=True), PeerSetting(flash=False)),
+    ),
+    "flash-half-ram": Workload(
+        files=(ModelFile("qwen4exp-16.gguf", synth=("qwen4exp", "--layers", "16", "--ple-hole")),),
+        steps=Steps(prompt=512, warm=16, decode=64),
+        threads=2,
+        context=1024,
+        peer_settings=(PeerSetting(flash=True), PeerSetting(flash=False)),
+        ram=5400 * MIB,
     ),
     "flash-12": _on_card(_flash("Q2_0"), 12 * GIB),
     "flash-iq3-12": _on_card(_flash("IQ3_XXS"), 12 * GIB),

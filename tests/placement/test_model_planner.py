@@ -177,3 +177,11 @@ def test_the_cost_model_still_fits_the_runs_it_was_fitted_to(
     predicted = planner(build).choose(describe(H100, ram=128 * GIB, **wishes)).prediction
     assert predicted.prefill_tps == pytest.approx(prefill, rel=0.16)
     assert predicted.decode_tps == pytest.approx(decode, rel=0.16)
+
+
+@pytest.mark.parametrize(("vram", "ram", "chunk"), [(12, 30, 8192), (6, 14, 2048)])
+def test_flash_next_has_long_chunks_on_a_desktop(describe, vram, ram, chunk):
+    computer = describe(FAST | {"memory": vram * GIB}, ram=ram * GIB, parallel=None)
+    [stage] = planner(BUILDS[0]).plan(computer)[0].stages
+    assert stage.chunk >= chunk and stage.context >= 16384
+    assert stage.tier.nbytes <= (ram - 2) * GIB

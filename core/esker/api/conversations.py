@@ -49,7 +49,8 @@ class SlotFile:
 
 def model_identity(file: ModelFile, settings: Settings) -> str:
     """Of all that a conversation's state depends on. Samples of each tensor stand for the whole."""
-    options = {name: getattr(settings, name) for name in vars(ModelOptions())}
+    usual = vars(ModelOptions()).items()  # left out, so that a new option changes no identity
+    options = {name: getattr(settings, name) for name, v in usual if getattr(settings, name) != v}
     digest = hashlib.sha256(repr(sorted(options.items())).encode())
     for key in sorted(key for key in file.metadata if key.startswith(f"{file.architecture}.")):
         digest.update(repr((key, np.asarray(file.metadata[key]).tolist())).encode())

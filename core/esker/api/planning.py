@@ -60,7 +60,7 @@ def _speeds(prediction: Prediction) -> dict[str, float]:
 
 
 def _stage(plan: StagePlan, candidate: Candidate) -> dict[str, Any]:
-    info, experts = candidate.machine.device, plan.window.expert_bytes
+    info, experts, cached = candidate.machine.device, plan.window.expert_bytes, plan.slots.nbytes
     return {
         "device": plan.device,
         "name": info.name,
@@ -69,8 +69,9 @@ def _stage(plan: StagePlan, candidate: Candidate) -> dict[str, Any]:
         "budget": plan.budget,
         "memory": dict(plan.bytes),
         "expert_bytes": experts,
-        "cached_expert_bytes": plan.slots.nbytes,
+        "cached_expert_bytes": cached,
         "pinned_expert_bytes": plan.pinned_expert_bytes,
+        "disk_expert_bytes": max(0, experts - cached - plan.tier.nbytes) if plan.tier else 0,
         "prompt_bytes": max((prompt.nbytes for prompt in plan.prompts), default=0),
         "state_bytes": plan.state_slabs * plan.slab_bytes,
         "chunk": plan.chunk,

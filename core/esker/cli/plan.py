@@ -98,7 +98,8 @@ def _stage_lines(stage: Mapping[str, Any]) -> Iterator[str]:
     )
     for purpose, nbytes in stage["memory"].items():
         if nbytes and purpose in _PURPOSES:
-            yield row(nbytes, _PURPOSES[purpose])
+            is_process = purpose == "driver" and stage["is_cpu"]
+            yield row(nbytes, "the process itself" if is_process else _PURPOSES[purpose])
     yield row(stage["memory"]["slabs"], "shared, as they need it, by")
     if cached := stage["cached_expert_bytes"]:
         yield row(cached, f"experts ({cached / experts:.0%} of them)", 3)
@@ -106,7 +107,7 @@ def _stage_lines(stage: Mapping[str, Any]) -> Iterator[str]:
     yield row(stage["state_bytes"], "a full context", 3)
     if stage["handoff"] != "none":
         yield row(stage["pinned_expert_bytes"], f"of RAM for experts, with {stage['handoff']}")
-        if rest := experts - stage["pinned_expert_bytes"]:
-            yield row(rest, "of experts stay on the disk")
     elif stage["is_cpu"] and "experts" not in stage["memory"]:
         yield row(experts, "of experts, in the file's pages")
+    if stage["disk_expert_bytes"]:
+        yield row(stage["disk_expert_bytes"], "of experts stay on the disk")

@@ -82,9 +82,14 @@ def _with_most_sequences(
     for count in range(min(affordable, _USUAL_SEQUENCES), 1, -1) if not wishes.parallel else ():
         with suppress(MemoryBudgetError):
             roomier = _Planner(program, sizer.for_sequences(count), machine, wishes).best()
-            if (roomier.handoff, bool(roomier.tier)) == (plan.handoff, bool(plan.tier)):
+            if _essentials(roomier) == _essentials(plan):
                 return roomier
     return plan
+
+
+def _essentials(plan: StagePlan) -> tuple[Handoff, int, bool]:
+    """What more slots must not cost."""
+    return plan.handoff, plan.chunk, bool(plan.tier)
 
 
 def budget_of(machine: Machine, wishes: Wishes) -> int:
@@ -124,15 +129,19 @@ class _Planner:
         for handoff, chunks, least_context in self._candidates():
             sizes = prompt_rows(chunks)
             prompts = list(self.sizer.prompts(handoff, sizes[:1] + sizes[1:][-1:]))
-            footprint = self.sizer.measure(self.budget, handoff, chunks[-1], prompts, least_context)
-            if footprint.spare >= 0:
-                taken = self._ram_for_experts(footprint)
-                footprint = self._with_longest_context(footprint.taking(taken)).taking(taken)
-                plan = self._fill(footprint, sizes)
-                is_short = taken and taken["experts"] < self.sizer.expert_bytes
-                return replace(plan, tier=TierSize(taken["experts"])) if is_short else plan
-            needs.append(footprint.nbytes)
+            largest = [prompt for prompt in prompts if prompt.program.rows == chunks[-1]]
+            for skipped in range(max(1, len(largest))):  # less staging beats a shorter chunk
+                given = handoff, chunks[-1], prompts[skipped:], least_context
+                if (footprint := self.sizer.measure(self.budget, *given)).spare >= 0:
+                    return self._completed(footprint, sizes)
+                needs.append(footprint.nbytes)
         raise self._too_small(min(needs))
+
+    def _completed(self, footprint: Footprint, rows: list[int]) -> StagePlan:
+        taken = self._ram_for_experts(footprint)
+        plan = self._fill(self._with_longest_context(footprint.taking(taken)).taking(taken), rows)
+        is_short = taken and taken["experts"] < self.sizer.expert_bytes
+        return replace(plan, tier=TierSize(taken["experts"])) if is_short else plan
 
     def _candidates(self) -> Iterator[tuple[Handoff, range, int]]:
         """The hand-off, the chunk sizes and the least context of each."""
@@ -224,6 +233,8 @@ class _Planner:
         first = max(sizer.slabs(lowest), under_state - sizes[0])
         prompts = []
         for prompt in sizer.prompts(plan.handoff, rows):
+            if prompt.nbytes > plan.prompts[0].nbytes:
+                continue
             prompts.append(prompt)
             if first + sizer.slabs(prompt.nbytes) <= under_state:
                 break

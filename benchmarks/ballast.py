@@ -1,0 +1,55 @@
+"""Leaves the machine only so much RAM, page cache included, with no need of root or a cgroup."""
+
+import mmap
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+from esker.host import available_memory
+
+from .children import ROOT, BenchmarkError
+
+_STEP = 64 << 20
+
+
+@contextmanager
+def ram_limited_to(nbytes: int | None) -> Iterator[None]:
+    """Another process fills the rest, and is the first that the system would kill."""
+    if nbytes is None:
+        yield
+        return
+    if psutil.swap_memory().total:
+        raise BenchmarkError("the ballast would be swapped out; run `sudo swapoff -a` first")
+    command = [sys.executable, "-m", __name__, str(nbytes)]
+    with subprocess.Popen(
+        command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as ballast:
+        assert ballast.stdout
+        ballast.stdout.readline()
+        yield
+        if ballast.poll() is not None:
+            raise BenchmarkError("memory ran out and the ballast was killed, so nothing counts")
+
+
+def drop_cached_pages(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _fill(leaving: int) -> None:
+    Path("/proc/self/oom_score_adj").write_text("1000")
+    flags, held = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE, []
+    while available_memory() > leaving + _STEP:
+        held.append(mmap.mmap(-1, _STEP, flags))
+    print("full", flush=True)
+    sys.stdin.read()
+
+
+if __name__ == "__main__":
+    _fill(int(sys.argv[1]))
