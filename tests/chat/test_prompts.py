@@ -160,6 +160,7 @@ def test_marks_are_where_later_prompts_part():
         assert tokens[: mark + 12] != order.tokens[: mark + 12]
     kept, _ = qwen.prepare(history, tools=TOOLS, template_variables={"preserve_thinking": True})
     assert kept.marks == (system, last_message, reply)
+    assert (order.lasting, kept.lasting) == (first_call, None)
 
 
 def test_a_conversation_keeps_its_date_past_midnight(monkeypatch):

@@ -149,3 +149,24 @@ def test_no_traffic_changes_a_reply(kind, place):
             finish(runtime)
         assert sum(each.cached for each in jobs) > 300
         assert_as_if_cold(kind, *jobs, **{k: v for k, v in options.items() if "par" not in k})
+
+
+def test_the_fewest_checkpoints_keep_a_mark_through_a_loop_of_tool_calls():
+    text = some_tokens(1, 600)
+    with serving(park_ram=0, park_disk=0, chunk=512, parallel=1) as runtime:
+        finish(runtime, job(text[:110], reply=1, marks=[100]))
+        for end in (150, 250, 350, 450):
+            finish(runtime, job(text[:end], reply=1, marks=[100, 140, end - 10]))
+        parted = finish(runtime, job([*text[:140], *some_tokens(2, 60)], marks=[100, 190]))
+    assert parted.cached == 140
+
+
+def test_a_turn_that_drops_reasoning_stays_in_its_slot():
+    text = some_tokens(1, 300)
+    with serving(park_ram=0, park_disk=0, parallel=2) as runtime:
+        other = finish(runtime, job(some_tokens(3, 100)))
+        finish(runtime, job(text[:110], marks=[100], lasting=100))
+        loop = finish(runtime, job(text, marks=[100, 290], lasting=100))
+        later = finish(runtime, job([*text[:100], *some_tokens(2, 60)]))
+        assert (later.slot, later.cached) == (loop.slot, 100)
+        assert finish(runtime, job(other.tokens)).cached > 100

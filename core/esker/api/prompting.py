@@ -50,6 +50,7 @@ class Prompter:
             end_tokens=end_tokens,
             top_logprobs=request.top_logprobs,
             marks=prompt.marks,
+            lasting=prompt.lasting,
             rules=rules,
         )
         return order, parser

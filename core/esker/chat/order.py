@@ -18,6 +18,7 @@ class Order:
     end_tokens: frozenset[int] = frozenset()
     top_logprobs: int | None = None
     marks: tuple[int, ...] = ()
+    lasting: int | None = None
     rules: Rules | None = None
 
     def job(self, tokenizer: Tokenizer | None) -> Job:
@@ -29,4 +30,5 @@ class Order:
             guide=ReplyGuide(tokenizer, self.rules) if tokenizer and self.rules else None,
             top_logprobs=self.top_logprobs,
             marks=self.marks,
+            lasting=self.lasting,
         )

@@ -29,6 +29,8 @@ class Prompt:
     """Whether the reply begins inside reasoning. None leaves the model to open it."""
     will_think: bool | None = True
     """Which recommended sampling applies. None is for a model that never thinks."""
+    lasting: int | None = None
+    """The mark at which the user's next turn will part from it, since reasoning is then dropped."""
 
 
 class PromptWriter:
@@ -58,7 +60,8 @@ class PromptWriter:
         will_think = thinking
         if thinking is None and self.template.mentions("enable_thinking"):
             will_think = switches.get("enable_thinking") is not False
-        return Prompt(tokens, self._marks(tokens, switches), thinking, will_think)
+        marks, lasting = self._marks(tokens, switches)
+        return Prompt(tokens, marks, thinking, will_think, lasting)
 
     def _switches(self, request: Request) -> dict[str, Any]:
         switches: dict[str, Any] = {}
@@ -133,16 +136,18 @@ class PromptWriter:
         messages.pop()
         return None
 
-    def _marks(self, tokens: Sequence[int], switches: Mapping[str, Any]) -> tuple[int, ...]:
+    def _marks(
+        self, tokens: Sequence[int], switches: Mapping[str, Any]
+    ) -> tuple[tuple[int, ...], int | None]:
         """The starts of turns: the first user's, the last message, the reply, and the first with
-        reasoning that a later prompt will lack."""
+        reasoning that a later prompt will lack. That one is also given alone."""
         opener = self._tokenizer.tags.get(self._habits.turn_opener)
         turns = [position for position, token in enumerate(tokens) if token == opener]
         decode = self._tokenizer.decode
         users = (at for at in turns if decode(tokens[at + 1 : at + 5]).startswith("user"))
         marks = {next(users, 0), *turns[-2:]}
-        think = self._tokenizer.tags.get(OPEN)
+        think, lasting = self._tokenizer.tags.get(OPEN), None
         if think in tokens and self._habits.forgets_reasoning(switches):
             first = tokens.index(think)
-            marks.add(max((at for at in turns if at < first), default=first))
-        return tuple(sorted(marks - {0}))
+            marks.add(lasting := max((at for at in turns if at < first), default=first))
+        return tuple(sorted(marks - {0})), lasting

@@ -47,6 +47,8 @@ class Job:
     top_logprobs: int | None = None
     marks: Sequence[int] | None = None
     """Where later prompts may part from this one. With None, it reuses and leaves no state."""
+    lasting: int | None = None
+    """A later prompt that shares this much is its next turn. By default, all but its tail."""
 
     cancelled: bool = False
     """May be set at any time, from any thread. The job ends before the next round."""

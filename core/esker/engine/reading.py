@@ -29,15 +29,15 @@ def chunk_ends(start: int, end: int, chunk: int, marks: Collection[int]) -> list
     return sorted(at for at in {*range(chunk, end, chunk), *marks, end} if at > start)
 
 
-def least_missed(positions: Sequence[int]) -> int:
+def least_missed(positions: Sequence[int], marks: Collection[int] = ()) -> int:
     """Of three or more checkpoints, in order. The first is shared, and the last is next turn's.
 
-    They thin out with their distance from the end, where conversations part most often.
+    They thin out with their distance from the end, where conversations part most often. Those at
+    the prompt's marks go last.
     """
 
     def loss(at: int) -> float:
         return (positions[at + 1] - positions[at - 1]) / (positions[-1] - positions[at - 1])
 
-    if len(positions) <= 4:
-        return positions[1]
-    return positions[min(range(1, len(positions) - 2), key=loss)]
+    unmarked = [at for at in range(1, len(positions) - 2) if positions[at] not in marks]
+    return positions[min(unmarked, key=loss, default=-2)]

@@ -68,7 +68,7 @@ class Seating:
         )
         outlines = self._outlines()
         slot = self._prepared(job, wanted, outlines)
-        slot.lasting, slot.exact_cuts = tail, wanted.exact_cuts or ()
+        slot.lasting, slot.exact_cuts = min(tail, job.lasting or tail), wanted.exact_cuts or ()
         job.cached = job.processed = start = slot.length
         self.archive.forget_earlier_turns(wanted.tokens)
         self._park_idle_beyond(self.limits.idle_tokens)
@@ -91,7 +91,7 @@ class Seating:
     def note_chunk_end(self, seat: Seat) -> None:
         """Where chunks are tiny, most of their ends are not worth a checkpoint."""
         slot = seat.slot
-        is_mark = slot.length % self.limits.chunk or slot.length == slot.lasting
+        is_mark = slot.length % self.limits.chunk or len(seat.ends) == 1
         is_far = slot.length - max(slot.checkpoints, default=0) >= WORTH_A_CUT
         if seat.job.marks is not None and (is_mark or is_far or slot.length in seat.job.marks):
             self.slots.keep_checkpoint(slot)

@@ -76,7 +76,8 @@ class Slots:
             return
         slot.checkpoints[slot.length] = self._pipeline.checkpoint(slot.sequence)
         if len(slot.checkpoints) > self._most_checkpoints:
-            del slot.checkpoints[least_missed(sorted(slot.checkpoints))]
+            marks = slot.job and slot.job.marks
+            del slot.checkpoints[least_missed(sorted(slot.checkpoints), marks or ())]
 
     def rewind(self, slot: Slot, position: int) -> None:
         if position < slot.length:

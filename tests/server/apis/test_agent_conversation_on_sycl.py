@@ -13,8 +13,9 @@ from tests.server.server_rig import serving
 pytestmark = pytest.mark.slow
 
 CONTEXT = 2048
+REPLY_HEADER = 13  # tokens; a recurrent model goes back to the start of the turn that changed
 FLAGS = ["--backend", "sycl", "--kv-place", "host", "--parallel", 2, "--context", CONTEXT]
-FLAGS += ["--reproducible", "--park-ram", 0, "--park-disk", 0]
+FLAGS += ["--park-ram", 0, "--park-disk", 0]
 COMMON = {
     "model": "any",
     "system": "You look up the weather.",
@@ -46,7 +47,7 @@ def converse(client, place, turns):
     for _ in range(turns):
         messages.append(user(f"Look {place}."))
         first = ask(client, messages)
-        assert first.usage.cache_read_input_tokens >= opening - 3  # less the opening of a reply
+        assert first.usage.cache_read_input_tokens >= opening - REPLY_HEADER
         made = first.content[-1]
         assert made.input == {"city": "Oslo"}
         result = {"type": "tool_result", "tool_use_id": made.id, "content": "sun"}
