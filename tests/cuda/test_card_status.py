@@ -6,7 +6,7 @@ import pynvml
 import pytest
 
 from esker.device import DeviceStatus
-from esker_cuda.management import card_status
+from esker_cuda.management import MemoryMeter, card_status
 
 WELL = {
     "UtilizationRates": SimpleNamespace(gpu=37),
@@ -61,3 +61,16 @@ def test_a_card_that_says_nothing_is_not_called_healthy(status_with):
 def test_problems_are_named(status_with, answers, phrase):
     [problem] = status_with(WELL | answers).problems
     assert phrase in problem
+
+
+def test_a_second_opening_counts_the_context_where_processes_are_hidden(monkeypatch):
+    memory = SimpleNamespace(used=1000)
+    monkeypatch.setattr("esker_cuda.management._contexts", {})
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByPciBusId", lambda _: "card")
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", lambda _: memory)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda _: [])
+    first = MemoryMeter("0000:03:00.0")
+    memory.used += 500
+    assert first.context_bytes() == 500
+    memory.used += 7000  # another program's
+    assert MemoryMeter("0000:03:00.0").context_bytes() == 500

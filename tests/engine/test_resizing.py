@@ -127,6 +127,27 @@ def test_a_refusal_changes_nothing(cards, kind):
     assert_as_if_cold(kind, running)
 
 
+def test_a_shrink_that_another_program_outruns_takes_what_is_left(cards):
+    with serving(backend="card", chunk=None) as runtime:
+        [card], least = cards, least_budget(runtime)
+        runtime.submit(running := job(some_tokens(1, 200)))
+        runtime.advance()
+        wanted, card.ours = card.allocated - MIB, least + MIB
+        with one_line_error("The card is full"):
+            runtime.set_vram(wanted)
+        assert card.allocated <= card.ours < wanted
+        finish(runtime)
+    assert_as_if_cold("recurrent", running)
+
+
+def test_conversations_that_ram_cannot_hold_are_not_moved(monkeypatch):
+    with serving(backend="card") as runtime:
+        finish(runtime, job(some_tokens(1, 200)))
+        monkeypatch.setattr("esker.api.conversations.available_memory", lambda: 1000)
+        with one_line_error("RAM to wait in"):
+            runtime.set_vram(30 * MIB)
+
+
 def test_memory_that_is_lost_half_way_fails_the_requests_and_the_engine(cards):
     with serving(backend="card") as runtime:
         runtime.submit(running := job(some_tokens(1, 200)))
@@ -148,9 +169,12 @@ def test_a_context_that_nobody_named_shrinks_but_not_under_an_open_request():
                 runtime.set_vram(budget)
         finish(runtime)
         runtime.set_vram(budget)
-        assert runtime.plan.context < 1000
-        runtime.set_vram(roomy)
-        assert runtime.plan.context == whole
+        runtime.submit(endless := job([1], reply=whole))
+        assert endless.max_tokens == runtime.plan.context < 1000
+        runtime.resizer.first = runtime.plan  # as after a restart
+        runtime.set_vram(2 * roomy)
+        assert endless.max_tokens == runtime.plan.context == whole
+        endless.cancelled = True
         assert finish(runtime, job(long.tokens, reply=1)).cached >= 1000
 
 

@@ -51,6 +51,7 @@ def test_replies_go_on_while_the_budget_changes(server):
         ({"vram": "900TiB"}, "can give only"),
         ({"vram": 12}, "has no unit"),
         ({"vram": "8MiB", "device": "cuda:0"}, "only faulty:0"),
+        ({"vram": "auto", "device": "faulty:0"}, "every card"),
         ({"vram": "8MiB", "card": 0}, "card"),
     ],
 )
@@ -80,12 +81,13 @@ def test_a_conversation_and_a_budget_outlast_an_unload(server):
 
 
 def test_a_load_that_fails_leaves_it_unloaded(server):
-    server.http.post("/unload")
-    set_vram(server, "1MiB")
-    failed = server.http.post("/load")
+    before = server.http.post("/unload").json()
+    failed = set_vram(server, "1MiB")
     assert failed.status_code == 503 and "needs at least" in failed.text
-    set_vram(server, "11MiB")
-    loaded = server.http.post("/load").json()
+    assert server.http.get("/props").json()["is_sleeping"]
+    assert server.http.post("/load").json()["cards"] == before["cards"]
+    server.http.post("/unload")
+    loaded = set_vram(server, "11MiB").json()
     assert loaded["loaded"] and loaded["cards"][0]["budget"] == 11 * MIB
     assert metric(server, "engine_restarts_total") == 0
 

@@ -78,7 +78,7 @@ class CudaDevice(SimtDevice):
             new_stream = partial(runtime.streamCreateWithFlags, runtime.streamNonBlocking)
             self._streams = {queue: new_stream() for queue in Queue}
             self._side_streams = [new_stream() for _ in range(_BRANCHES - 1)]
-            context_bytes, (free, _) = self._meter.in_use(), runtime.memGetInfo()
+            context_bytes, (free, _) = self._meter.context_bytes(), runtime.memGetInfo()
             watchdog = runtime.deviceGetAttribute(runtime.cudaDevAttrKernelExecTimeout, index)
             host_pointers = runtime.cudaDevAttrCanUseHostPointerForRegisteredMem
             maps_pinned = runtime.deviceGetAttribute(host_pointers, index)

@@ -72,12 +72,21 @@ def _lanes(card: Any) -> str:
     return ""
 
 
+_contexts: dict[str, int] = {}
+
+
 class MemoryMeter:
     """Make it before the context exists."""
 
     def __init__(self, pci_bus_id: str) -> None:
         self._card = pynvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id)
-        self._before = self._card_used()
+        self._id = pci_bus_id
+        self._before = self._card_used() - _contexts.get(pci_bus_id, 0)
+
+    def context_bytes(self) -> int:
+        """Once it exists. It outlasts this device, so a later meter must know of it."""
+        _contexts.setdefault(self._id, nbytes := self.in_use())
+        return nbytes
 
     def in_use(self) -> int:
         """This process's memory. Containers and WSL hide that, and then it is the card's rise."""

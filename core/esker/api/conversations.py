@@ -10,16 +10,19 @@ import numpy as np
 
 from ..engine.job import Job
 from ..engine.pipeline import Pipeline
+from ..engine.reading import WORTH_A_CUT
 from ..engine.seating import Limits, Seating
 from ..engine.slots import Slots
-from ..errors import EskerError
+from ..errors import EskerError, MemoryBudgetError
 from ..formats import ModelFile
 from ..formats.model_file import quoted
 from ..host import available_memory, storage_root
 from ..host.settings import Settings
+from ..host.sizes import format_size
 from ..nn.options import ModelOptions
 from ..placement.plan import Handoff, Plan, StagePlan
 from ..state.archive import Archive
+from ..state.sequences import pages_for
 from ..state.shelf import Shelf
 from ..tensor import PAGE_TOKENS, PAGES
 from .hardware import Used
@@ -89,7 +92,21 @@ def seating_for(stages: Sequence[StagePlan], pipeline: Pipeline, archive: Archiv
 def limits_for(stages: Sequence[StagePlan], pipeline: Pipeline, archive: Archive) -> Limits:
     context = min(stage.context for stage in stages)
     idle_tokens = min(map(_idle_tokens, stages)) if archive.keeps_anything else context
-    return Limits(context, pipeline.chunk, idle_tokens, stages[0].reproducible)
+    # Each chunk brings over all the absent experts, which takes as long as half a chunk's rows.
+    worth_a_cut = max(WORTH_A_CUT, *(stage.chunk // 2 * stage.ranks_experts for stage in stages))
+    return Limits(context, pipeline.chunk, idle_tokens, stages[0].reproducible, worth_a_cut)
+
+
+def check_room_to_set_aside(plan: Plan, slots: Slots) -> None:
+    """Their state waits in RAM during a resize, and is copied once more on its way back."""
+    page = sum(stage.state.page.nbytes for stage in plan.stages)
+    recurrent = sum(stage.state.recurrent.nbytes for stage in plan.stages)
+    sizes = [pages_for(slot.length) * page + recurrent for slot in slots if slot.length]
+    if (needed := sum(sizes) + max(sizes, default=0)) > available_memory():
+        raise MemoryBudgetError(
+            f"The conversations need {format_size(needed)} of RAM to wait in."
+            " Free some, or unload the model first."
+        )
 
 
 def _idle_tokens(stage: StagePlan) -> int:

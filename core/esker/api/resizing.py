@@ -1,12 +1,13 @@
 """Plans and opens a model's stages again, with other budgets for their cards."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 
 from ..engine.belongings import Belongings, Host
 from ..engine.stage import Stage
-from ..errors import DeviceError, MemoryBudgetError
+from ..errors import DeviceError, MemoryBudgetError, UnavailableError
+from ..host import available_memory
 from ..host.sizes import format_size
 from ..placement.computer import Candidate, Computer
 from ..placement.model_planner import ModelPlanner
@@ -15,6 +16,9 @@ from .hardware import Opened
 
 Budgets = Mapping[int, int]
 """By the index of a stage."""
+
+_TRIES = 5
+_SHARE_OF_WHAT_IS_LEFT = 0.9
 
 
 @dataclass
@@ -28,6 +32,7 @@ class Resizer:
     """Its context is kept wherever it fits, since clients have been told it."""
     opening: Opened = field(init=False)
     """The device that `open` came to last."""
+    _free_ram: dict[int, int] = field(default_factory=dict)
 
     def cards(self, label: str | None = None) -> list[int]:
         infos = enumerate(each.device.info for each in self.used)
@@ -50,12 +55,10 @@ class Resizer:
             computer = replace(self.computer, candidates=wishing, uses_all=True, split=split)
             return replace(self.planner.plan(computer)[0], unused=now.unused)
 
-        try:
-            return planned(self.first.context)
-        except MemoryBudgetError:
-            if candidates[0].wishes.context:
-                raise
-        chosen = planned(None)
+        chosen = planned(candidates[0].wishes.context)
+        if chosen.context < self.first.context:
+            with suppress(MemoryBudgetError):
+                return planned(self.first.context)
         if chosen.context < least_context:
             try:
                 return planned(least_context)
@@ -78,12 +81,29 @@ class Resizer:
             unless_all_open.pop_all()
         return stages
 
-    def reopen(self, plan: Plan) -> list[Stage]:
-        """The plan that was in force before a refusal."""
-        try:
-            return self.open(plan)
-        except MemoryBudgetError as error:
-            raise DeviceError(f"The memory was lost during a resize. {error}") from error
+    def open_or_less(self, wanted: Plan, before: Plan) -> tuple[Plan, list[Stage], str | None]:
+        """Another program may be quicker to the memory. Also says why `wanted` did not open."""
+        plan, refusals = wanted, list[str]()
+        while len(refusals) < _TRIES:
+            try:
+                if len(refusals) > 1:
+                    context = min(wanted.context, before.context)
+                    plan = self.plan(before, self._left_to_us(before), context)
+                return plan, self.open(plan), next(iter(refusals), None)
+            except (MemoryBudgetError, UnavailableError) as error:
+                plan = before
+                refusals.append(str(error))
+        raise DeviceError(f"The memory was lost during a resize. {refusals[-1]}")
+
+    def _left_to_us(self, before: Plan) -> Budgets:
+        """While the stages are closed."""
+        budgets = {}
+        for index in self.cards():
+            stage, free = before.stages[index], self.used[index].device.status().free_memory
+            if free is not None:
+                held = stage.bytes["driver"] + stage.bytes["weights"]
+                budgets[index] = min(stage.budget, held + int(_SHARE_OF_WHAT_IS_LEFT * free))
+        return budgets
 
     def _candidate(self, now: Plan, index: int, budgets: Budgets) -> Candidate:
         candidate, stage = self.used[index].candidate, now.stages[index]
@@ -99,5 +119,8 @@ class Resizer:
                 " Ask for less, or close other programs."
             )
         info = replace(candidate.machine.device, free_memory=max(budget, self.most(now, index)))
-        machine = replace(candidate.machine, device=info)
+        if not stage.ranks_experts:  # if they leave the card, they get what RAM is free by now
+            self._free_ram[index] = min(candidate.machine.free_ram, available_memory())
+        free_ram = self._free_ram.get(index, candidate.machine.free_ram)
+        machine = replace(candidate.machine, device=info, free_ram=free_ram)
         return Candidate(machine, candidate.speeds, replace(wishes, vram=budget))

@@ -30,6 +30,7 @@ from ..state.shelf import remove_abandoned
 from .conversations import (
     SlotFile,
     SlotView,
+    check_room_to_set_aside,
     limits_for,
     model_identity,
     open_archive,
@@ -98,7 +99,7 @@ class Runtime:
             return {}
         choices, stages = [each.choice for each in self.used], self.plan.stages
         same: dict[str, Any] = {"backend": "auto"}
-        if self._is_resized:
+        if self._is_resized or self.settings.vram:
             same["vram"] = "auto" if self._pressure else None
             for index in self.cards:
                 budget = None if self._pressure else stages[index].budget
@@ -231,24 +232,20 @@ class Runtime:
             try:
                 self._resize(budgets)
             except MemoryBudgetError as error:
-                log.warning("The VRAM stays as it is: %s", error)
+                log.warning("The VRAM could not follow what is free: %s", error)
                 self._pressure.back_off()
 
     def _resize(self, budgets: Budgets) -> None:
         assert self.resizer
-        plan, refusal = self.resizer.plan(self.plan, budgets, self.scheduler.longest_job), None
+        plan = self.resizer.plan(self.plan, budgets, self.scheduler.longest_job)
+        check_room_to_set_aside(self.plan, self._seating.slots)
         context = min(plan.context, self.plan.context)
         with interrupts_deferred(), self.scheduler.replacing_stages(context):
             self.pipeline.close_stages()
-            try:
-                stages = self.resizer.open(plan)
-            except MemoryBudgetError as error:  # another program was quicker
-                refusal, plan = str(error), self.plan
-            if refusal:
-                stages = self.resizer.reopen(self.plan)
+            self.plan, stages, refusal = self.resizer.open_or_less(plan, self.plan)
             self.pipeline.take(stages)
-            self.plan = plan
-            self._seating.limits = limits_for(plan.stages, self.pipeline, self._seating.archive)
+            seating = self._seating
+            seating.limits = limits_for(self.plan.stages, self.pipeline, seating.archive)
         if refusal:
             raise MemoryBudgetError(refusal)
 

@@ -54,6 +54,8 @@ class Job:
     """May be set at any time, from any thread. The job ends before the next round."""
 
     prompt_length: int = field(init=False)
+    asked_tokens: int = field(init=False)
+    """`max_tokens`, before any context cut it."""
     seed: int = field(init=False)
     slot: int | None = None
     cached: int = 0
@@ -71,7 +73,7 @@ class Job:
     prompt_experts: ExpertCounts = field(default_factory=ExpertCounts)
 
     def __post_init__(self) -> None:
-        self.prompt_length = len(self.tokens)
+        self.prompt_length, self.asked_tokens = len(self.tokens), self.max_tokens
         self.seed = secrets.randbits(64) if self.sampling.seed is None else self.sampling.seed
 
     @property
@@ -81,6 +83,9 @@ class Job:
     @property
     def reading(self) -> bool:
         return self.processed < self.prompt_length
+
+    def fit(self, context: int) -> None:
+        self.max_tokens = min(self.asked_tokens, context - self.prompt_length + 1)
 
     def mask(self, vocabulary: int) -> NDArray[np.uint32] | None:
         """What its guide allows next, with a bit for each token of the model."""

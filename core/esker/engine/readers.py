@@ -19,6 +19,8 @@ from .residency import Experts
 Values = Mapping[str, ArrayLike]
 """The inputs that have a row for each row of a batch."""
 
+_FEW_OUTPUTS = 4
+
 
 class _Reader:
     body: Pass
@@ -52,7 +54,7 @@ class WindowReader(_Reader):
         """`values` are padded to the batch's bucket."""
         buffers = self._buffers
         wanted = inputs.wanted_rows(batch.spans) if self._is_last else []
-        outputs = self.bucket(len(wanted)) if wanted else 0
+        outputs = self._outputs(len(wanted), batch.rows) if wanted else 0
         buffers.feed({**values, **inputs.output_inputs(wanted, outputs)})
         self.body.start(batch.rows, self.bucket(batch.rows), outputs)
         if wanted:
@@ -63,6 +65,11 @@ class WindowReader(_Reader):
             return Result(hidden=buffers.read("hidden", batch.rows), routes=routes)
         result = self._result(len(wanted), batch.keep_logits)
         return replace(result, routes=routes) if routes else result
+
+    def _outputs(self, wanted: int, rows: int) -> int:
+        """A device that pads has a graph for each pair of counts, and can keep only a few."""
+        pads = len(self._session.device.info.row_buckets) < WINDOW_ROWS
+        return self.bucket(max(wanted, min(rows, _FEW_OUTPUTS) * pads))
 
     def commit(self, values: Values, rows: int) -> None:
         """Runs the recurrent ops again, on what the last window left them."""

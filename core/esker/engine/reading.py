@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from ..tensor import WINDOW_ROWS
 
 WORTH_A_CUT = 256
-"""On a card every chunk brings all the experts over, so a mark must save this many tokens."""
+"""The fewest tokens that a checkpoint must save, where a further chunk costs little."""
 
 
 def tail_start(prompt_length: int, marks: Sequence[int]) -> int:
@@ -14,12 +14,12 @@ def tail_start(prompt_length: int, marks: Sequence[int]) -> int:
     return max(near, default=prompt_length - 1)
 
 
-def worthwhile(marks: Collection[int], start: int, tail: int) -> list[int]:
+def worthwhile(marks: Collection[int], start: int, tail: int, least: int) -> list[int]:
     """A mark that ends a mere window costs next to nothing."""
     kept = [start]
     for mark in sorted(mark for mark in set(marks) if start < mark < tail):
         gap = mark - kept[-1]
-        if gap >= WORTH_A_CUT or (gap > WINDOW_ROWS >= tail - mark):
+        if gap >= least or (gap > WINDOW_ROWS >= tail - mark):
             kept.append(mark)
     return kept[1:]
 

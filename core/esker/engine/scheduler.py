@@ -63,7 +63,7 @@ class Scheduler:
         with self._failing(self._running), self.seating.slots.set_aside():
             yield
         for job in self._jobs():
-            job.max_tokens = min(job.max_tokens, self._context - job.prompt_length + 1)
+            job.fit(self._context)
         for seat in (seat for seat in (*self._running, *self._suspended) if seat.ends):
             job, chunk = seat.job, self.seating.limits.chunk
             seat.ends = chunk_ends(job.processed, job.prompt_length, chunk, seat.ends)
@@ -75,7 +75,7 @@ class Scheduler:
     def submit(self, job: Job) -> None:
         self.check_length(job.prompt_length)
         job.sampling.check_tokens(self._vocabulary)
-        job.max_tokens = min(job.max_tokens, self._context - job.prompt_length + 1)
+        job.fit(self._context)
         self._waiting.append(job)
 
     def run_round(self) -> None:
@@ -83,7 +83,7 @@ class Scheduler:
         self._make_room()
         self._admit()
         window = self._window()
-        reader = self._next_reader(window)
+        reader = self._next_reader()
         if window:
             self._run(window)
         if reader:
@@ -163,13 +163,16 @@ class Scheduler:
         window = {seat: len(seat.job.tokens) for seat in self._running if not seat.ends}
         room = WINDOW_ROWS - len(window)
         for seat in self._running:
-            if room and seat.ends and seat.ends[0] - seat.job.processed <= self._short:
+            if room and seat.ends and self._is_short(seat):
                 window[seat] = min(seat.ends[0], seat.job.processed + room)
                 room -= window[seat] - seat.job.processed
         return window
 
-    def _next_reader(self, window: Collection[Seat]) -> Seat | None:
-        readers = [seat for seat in self._running if seat.ends and seat not in window]
+    def _is_short(self, seat: Seat) -> bool:
+        return seat.ends[0] - seat.job.processed <= self._short
+
+    def _next_reader(self) -> Seat | None:
+        readers = [seat for seat in self._running if seat.ends and not self._is_short(seat)]
         if not readers and not self._turns:
             return None
         newcomers = [seat for seat in readers if seat not in self._turns]

@@ -27,6 +27,8 @@ class Limits:
     """What idle slots may hold when a job begins, since their pages come out of the cache."""
     exact: bool
     """Whether reuse may not change a bit of the output."""
+    worth_a_cut: int
+    """The tokens that a mark must save to end a chunk."""
 
 
 @dataclass(eq=False)
@@ -55,14 +57,14 @@ class Seating:
 
     def seat(self, job: Job) -> Seat:
         """A slot must be free of jobs, and the context must hold this one beside the others."""
-        length, chunk = job.prompt_length, self.limits.chunk
+        length, chunk, least = job.prompt_length, self.limits.chunk, self.limits.worth_a_cut
         if job.marks is None:
             slot = self._occupy(self._vacant(), job)
             return Seat(job, slot, chunk_ends(0, length, chunk, ()))
 
         tail = tail_start(length, job.marks)
         marks = set(job.marks) if self.slots.recurrent or self.limits.exact else set()
-        cuts = chunk_ends(0, length, chunk, [*worthwhile(marks, 0, tail), tail])
+        cuts = chunk_ends(0, length, chunk, [*worthwhile(marks, 0, tail, least), tail])
         wanted = Wanted(
             np.array(job.tokens[:tail], np.int32), (*cuts,) if self.limits.exact else None
         )
@@ -77,7 +79,9 @@ class Seating:
         if self.slots.recurrent and outlines:  # where one prompt has parted, more will
             marks.add(max(shared_length(each.tokens, wanted.tokens) for each in outlines.values()))
         return Seat(
-            job, slot, chunk_ends(start, length, chunk, [*worthwhile(marks, start, tail), tail])
+            job,
+            slot,
+            chunk_ends(start, length, chunk, [*worthwhile(marks, start, tail, least), tail]),
         )
 
     def gains_by_waiting(self, job: Job, reader: Job) -> bool:

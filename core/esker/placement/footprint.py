@@ -87,7 +87,11 @@ class Sizer:
         room = max(0, machine.free_ram - RAM_RESERVE)
         room = min(room, wishes.ram or room)
         self.longest = longest if wishes.context else self._context_in_ram(longest, room)
-        room = max(0, room - self._checked_host_state_bytes())
+        host_state = self._checked_host_state_bytes()
+        room = max(0, room - host_state)
+        on_cpu = fallback.program if fallback else Program(())
+        mapped = on_cpu.expert_bytes + sum(weight.nbytes for weight in on_cpu.weights)
+        self._spared = RAM_RESERVE + host_state + mapped  # the last two may count as free
         self._pinned_weights = self._lookup_tables(room)
         self._pinned_weight_bytes = sum(weight.nbytes for weight in self._pinned_weights)
         self.pinnable_expert_bytes = min(self.expert_bytes, room - self._pinned_weight_bytes)
@@ -121,7 +125,7 @@ class Sizer:
         pinned_experts = self.pinnable_expert_bytes if streams else 0
         tier = None
         if streams and pinned_experts < self.expert_bytes:
-            tier = TierSize(pinned_experts, None if self._wishes.ram else RAM_RESERVE)
+            tier = TierSize(pinned_experts, None if self._wishes.ram else self._spared)
         pinned = self.expert_bytes if tier and tier.spared else pinned_experts
         pinned += self._pinned_weight_bytes + self._host_page_bytes(context)
         nbytes = {

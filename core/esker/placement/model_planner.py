@@ -136,7 +136,10 @@ class ModelPlanner:
             if type(wishes.expert_cache) is int:
                 whole = max(1, self.demands.experts[0, -1])
                 wishes = replace(wishes, expert_cache=float(min(1, wishes.expert_cache / whole)))
-        return plan_stage(self._model, part.layers, machine, wishes)
+        plan = plan_stage(self._model, part.layers, machine, wishes)
+        if len(parts) > 1 and plan.tier:  # it cannot tell what the other stages will yet need
+            return replace(plan, tier=replace(plan.tier, spared=None))
+        return plan
 
 
 def _ram_needed(part: Part, computer: Computer, demands: Demands, model: Model) -> int:

@@ -39,10 +39,11 @@ def memory_router(service: EngineService) -> APIRouter:
         if not any(body.device in (None, card["device"]) for card in engine.cards):
             named = f" {quoted(body.device)}" if body.device else ""
             raise EskerError(f"No card{named} is in use, only {engine.device}.")
-        if supervisor.is_unloaded and service.idle:
-            supervisor.budget_next_load(body.vram, body.device)
-        else:
-            await service.call(VramCall(body.vram, body.device))
+        if body.device and body.vram == "auto":
+            raise EskerError("auto is for every card. Leave out the device.")
+        if supervisor.is_unloaded:  # the old budget may no longer be free
+            supervisor.try_next_load_with(body.vram, body.device)
+        await service.call(VramCall(body.vram, body.device))
         return await get_vram()
 
     @router.post("/load")

@@ -33,6 +33,7 @@ class Supervisor:
         self.is_unloaded = False
         """From `unload` until a worker has loaded again. Requests may wait meanwhile."""
         self.restarts = 0
+        self._trial: Mapping[str, Any] = {}
         self._file_identity = _identity(load.path)
         self.engine: Ready | None = None
         """The last that loaded."""
@@ -72,14 +73,15 @@ class Supervisor:
     def load(self) -> None:
         self._wanted.set()
 
-    def budget_next_load(self, budget: int | str, device: str | None) -> None:
+    def try_next_load_with(self, budget: int | str, device: str | None) -> None:
+        """If that load fails, the budgets are as before."""
         devices = []
         for named in self._load.settings.device:
             label = named.partition("=")[0]
             is_meant = label == device or not (device or label.startswith(f"{HOST_BACKEND}:"))
             size = "" if budget == "auto" else f"={budget}B"
             devices.append(label + size if is_meant else named)
-        self._change_settings({"device": devices, "vram": "auto" if budget == "auto" else None})
+        self._trial = {"device": devices, "vram": "auto" if budget == "auto" else None}
 
     def refuse_more(self) -> None:
         self.trouble = STOPPING
@@ -102,9 +104,9 @@ class Supervisor:
         """Returns the delay before the next, if there is to be one."""
         if _identity(self._load.path) != self._file_identity:  # the front has the old tokenizer
             raise EskerError(f"{self._load.path} has changed. Start the server again.")
-        worker = WorkerProcess(self._heard)
+        worker, load, self._trial = WorkerProcess(self._heard), self._changed(self._trial), {}
         try:
-            await worker.start(self._load)
+            await worker.start(load)
         except OSError as error:
             return self._note_end(Fault(f"The engine cannot start: {error}. Check the limits."))
         self._worker = worker
@@ -153,11 +155,10 @@ class Supervisor:
 
     def _keep_to(self, engine: Ready) -> None:
         """Or a card that failed would be passed over, and the CPU would serve unnoticed."""
-        self.engine = engine
-        self._change_settings(engine.same_devices)
+        self.engine, self._load, self._trial = engine, self._changed(engine.same_devices), {}
 
-    def _change_settings(self, changes: Mapping[str, Any]) -> None:
-        self._load = replace(self._load, settings=self._load.settings.model_copy(update=changes))
+    def _changed(self, changes: Mapping[str, Any]) -> Load:
+        return replace(self._load, settings=self._load.settings.model_copy(update=changes))
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

@@ -120,3 +120,16 @@ def choices(stages: Sequence[Stage]) -> dict[str, Any]:
     """What makes two plans the same for a comparison."""
     dumps = [stage.model_dump(exclude={"budget", "bytes"}) for stage in stages]
     return dumps[0] if len(dumps) == 1 else {key: [each[key] for each in dumps] for key in dumps[0]}
+
+
+def are_alike(now: Sequence[Stage], before: Sequence[Stage]) -> bool:
+    """A driver's overhead varies a little from load to load, and the cache with it."""
+    if len(now) != len(before):
+        return False
+    evened = [
+        one.model_copy(update={"cache_bytes": other.cache_bytes})
+        if math.isclose(one.cache_bytes, other.cache_bytes, rel_tol=0.01)
+        else one
+        for one, other in zip(now, before, strict=True)
+    ]
+    return choices(evened) == choices(before)

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from ...errors import EskerError
+from ...errors import EskerError, MemoryBudgetError
 from ...formats import progress_bars, synthetic
 from ...host.settings import read_settings
 from ..devices import check_devices, chosen_devices
@@ -90,10 +90,14 @@ def _round_like(old: Report, model: str | None, task: Task, given: Options) -> R
     options = options_like(old, given)
     with closing(_open(model, options)) as runtime:
         _check_model(old, runtime)
-        as_before = facts.choices(facts.stages_of(runtime)) == facts.choices(old.stages)
+        as_before = facts.are_alike(facts.stages_of(runtime), old.stages)
         if as_before or given != _aside_from_plan(given):
             return _checked_round(old, runtime, task)
-    with closing(_open(model, options | facts.same_choices(old.stages))) as runtime:
+    try:
+        runtime = _open(model, options | facts.same_choices(old.stages))
+    except MemoryBudgetError:  # as when the scratch has grown; the comparison lists what differs
+        runtime = _open(model, options)
+    with closing(runtime):
         return _checked_round(old, runtime, task)
 
 

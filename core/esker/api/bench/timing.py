@@ -75,7 +75,8 @@ def time_round(runtime: Runtime, task: Task) -> Report:
         runtime.submit(job)
         return job
 
-    _run(runtime, submit(min(task.prompt, _WARM_UP_TOKENS), 1), task.total)  # pages the file in
+    as_a_chunk = max(_WARM_UP_TOKENS, runtime.pipeline.short_prompt_rows + 1)
+    _run(runtime, submit(min(task.prompt, as_a_chunk), 1), task.total)  # also pages the file in
     job = submit(task.prompt, task.warm + task.decode)
     reading = _run(runtime, job, task.prompt)
     _run(runtime, job, task.prompt + task.warm)
