@@ -23,6 +23,7 @@ Runs the linters, the tests, and conformance on the CPU and on OpenCL.
   PATH ...      runs only those tests, with no linters"""
 NATIVE_FOLDERS = ("core", "backends", "plugins", "conformance", "benchmarks", "tests")
 NATIVE_SUFFIXES = (".h", ".c", ".cpp", ".cu")
+SERVER_TESTS = ("tests/server", "tests/ray")  # a step of their own, so that both cores end together
 CONFORMANCE_BACKENDS = ("cpu", "opencl")
 _KERNEL_FILES = (
     "test_rows or test_sample or test_streams or test_mixers or test_sparse"
@@ -82,7 +83,10 @@ def plan(arguments: list[str]) -> Steps:
             pytest.append(argument)
     if has_paths:
         return {"pytest": pytest}
-    steps = lint_steps() | {"tests": [*pytest, "tests"]}
+    steps = lint_steps() | {
+        "tests": [*pytest, "tests", *(f"--ignore={folder}" for folder in SERVER_TESTS)],
+        "tests of the server": [*pytest, *SERVER_TESTS],
+    }
     if any(argument.partition("=")[0] == "--backend" for argument in arguments):
         return steps | {"conformance": [*pytest, "conformance"]}
     for backend in CONFORMANCE_BACKENDS:

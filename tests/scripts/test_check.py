@@ -12,7 +12,8 @@ def test_options_reach_every_run_of_pytest(tmp_path, monkeypatch):
     (tmp_path / "cache").mkdir()
     monkeypatch.chdir(tmp_path)
     assert pytest_runs(["-k", "cache"]) == [
-        ["-k", "cache", "tests"],
+        ["-k", "cache", "tests", "--ignore=tests/server", "--ignore=tests/ray"],
+        ["-k", "cache", "tests/server", "tests/ray"],
         ["-k", "cache", "conformance", "--backend", "cpu"],
         ["-k", "cache", "conformance", "--backend", "opencl"],
     ]
