@@ -21,7 +21,7 @@ typedef struct {
   volatile int32_t* progress; /* must keep changing while the work advances, however slowly */
 } esker_expert_job;
 
-/* Returns when `out` is written. Not called while another call on `context` runs. */
+/* Returns when `out` is written. Each stage's dispatcher calls it, and it has them take turns. */
 typedef void (*esker_expert_fn)(void* context, const esker_expert_job* job);
 
 /* The mailbox lies in pinned memory. For each layer of a step, in order:

@@ -64,7 +64,7 @@ def random_case(seed):
         "ram": rng.choice([3, 8, 16, 32, 64, 128]) * GIB,
         "context": rng.choice([None, None, 4096, 32768]),
         "parallel": rng.choice([1, 4]),
-        "kv_place": rng.choice(["device", "device", "host"]),
+        "kv_place": rng.choice(["device", "auto", "host"]),
     }
     return rng, planner(rng.choice(BUILDS), rng.choice(["f16", "q8"])), cards, given
 
@@ -144,6 +144,22 @@ def test_equal_cards_share_evenly_and_a_useless_one_is_explained(describe):
     plan, _ = planner(BUILDS[0]).plan(describe(*twins, FAST | {"name": "tiny", "memory": GIB}))
     assert [len(stage.layers) for stage in plan.stages] in ([24, 24], [23, 25], [25, 23])
     assert "too little" in plan.unused["tiny:0"] and "no faster" in plan.unused["cpu:0"]
+
+
+def test_keys_and_values_move_to_ram_only_if_the_context_does_not_fit(describe):
+    def planned(context, kv_place="auto", ram=64 * GIB):
+        card = FAST | {"memory": 4 * GIB}
+        computer = describe(card, ram=ram, context=context, kv_place=kv_place, vram=3 * GIB)
+        return planner("qwen3moe").plan(computer)[0]
+
+    short, long = planned(2048), planned(32768)
+    assert [plan.stages[0].pages_in_ram for plan in (short, long)] == [False, True]
+    assert long.prediction == planned(32768, "host").prediction
+    assert short.prediction == planned(2048, "device").prediction
+    assert long.context == 32768 and long.prediction.decode_tps < short.prediction.decode_tps
+    for cannot in {"kv_place": "device"}, {"ram": 2 * GIB}:
+        with one_line_error("too little", "--context", kind=MemoryBudgetError):
+            planned(32768, **cannot)
 
 
 def test_the_shortfall_is_enough(describe):

@@ -60,6 +60,8 @@ class Opened(Used):
 
 def wishes_of(settings: Settings) -> Wishes:
     wishes = Wishes(**{name: getattr(settings, name) for name in vars(Wishes())})
+    if wishes.kv_place == "auto" and not wishes.context:  # so that a resize shrinks the context
+        wishes = replace(wishes, kv_place="device")
     return replace(wishes, vram=None) if settings.vram == "auto" else wishes
 
 

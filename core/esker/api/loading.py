@@ -116,6 +116,12 @@ def _report(plan: Plan, used: Sequence[Used]) -> None:
         log.log(level, "Not using %s: %s.", label, reason)
     for stage, opened in zip(plan.stages, used, strict=True):
         _report_stage(stage, opened.info.name)
+        if stage.pages_in_ram and not stage.fallback and opened.candidate.wishes.kv_place == "auto":
+            log.warning(
+                "The context does not fit on %s, so keys and values stay in RAM, which is slower."
+                " A lower --context or --kv q8 may avoid that.",
+                stage.device,
+            )
 
 
 def _report_stage(plan: StagePlan, name: str) -> None:

@@ -74,6 +74,7 @@ def _stage(plan: StagePlan, candidate: Candidate) -> dict[str, Any]:
         "disk_expert_bytes": max(0, experts - cached - plan.tier.nbytes) if plan.tier else 0,
         "prompt_bytes": max((prompt.nbytes for prompt in plan.prompts), default=0),
         "state_bytes": plan.state_slabs * plan.slab_bytes,
+        "kv_place": "host" if plan.pages_in_ram else "device",
         "chunk": plan.chunk,
         "handoff": plan.handoff.value,
         "is_cpu": info.is_host,

@@ -184,6 +184,7 @@ class Runtime:
         """Raises OSError if the disk fails, and an earlier file of that name is then unharmed."""
         path = saved_path(name)
         with self._open():
+            self.scheduler.catch_up()
             if not (slot := self._slot(index, may_be_busy=True)).length:
                 raise EskerError(f"Slot {index} is empty. Choose one that has a conversation.")
             conversation = self._seating.slots.save(slot)
@@ -237,6 +238,7 @@ class Runtime:
 
     def _resize(self, budgets: Budgets) -> None:
         assert self.resizer
+        self.scheduler.catch_up()
         plan = self.resizer.plan(self.plan, budgets, self.scheduler.longest_job)
         check_room_to_set_aside(self.plan, self._seating.slots)
         context = min(plan.context, self.plan.context)

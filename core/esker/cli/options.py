@@ -47,7 +47,7 @@ _ENGINE: _Group = {
     "reproducible": (bool, "Run every expert on the card, for repeatable output.", None),
     "first_use_check": (bool, "Check a card before its first use. On by default.", None),
     "on_cpu": (list[str], "Run this op on the CPU, such as Attention or 'MatMul Q4_K'.", "OP"),
-    "kv_place": (str, "Where keys and values are kept.", "device|host"),
+    "kv_place": (str, "Where keys and values are kept.", "auto|device|host"),
     "trace": (str, "Write a timeline of every step, which Perfetto opens.", "FILE"),
 }
 _SAMPLING: _Group = {

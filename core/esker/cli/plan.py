@@ -104,7 +104,8 @@ def _stage_lines(stage: Mapping[str, Any]) -> Iterator[str]:
     if cached := stage["cached_expert_bytes"]:
         yield row(cached, f"experts ({cached / experts:.0%} of them)", 3)
     yield row(stage["prompt_bytes"], f"a prompt, in chunks of {stage['chunk']}", 3)
-    yield row(stage["state_bytes"], "a full context", 3)
+    in_ram = ", but for its keys and values, which stay in RAM" * (stage["kv_place"] == "host")
+    yield row(stage["state_bytes"], f"a full context{in_ram}", 3)
     if stage["handoff"] != "none":
         yield row(stage["pinned_expert_bytes"], f"of RAM for experts, with {stage['handoff']}")
     elif stage["is_cpu"] and "experts" not in stage["memory"]:

@@ -1,6 +1,7 @@
 """The stages of a model, in order. One device is the case of one stage."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from functools import reduce
 from operator import add
 from pathlib import Path
@@ -12,7 +13,7 @@ from ..host.trace_file import TraceFile
 from ..state.layout import Parts, SavedSequence
 from ..tensor import WINDOW_ROWS
 from .messages import Batch, Result
-from .relay import Relay, through
+from .relay import Passage, Relay, through
 from .stage import Stage
 
 _PIECES = 4
@@ -28,59 +29,67 @@ class Pipeline:
         """At first, or after `close_stages`."""
         self.stages = stages
         self._piece = self.chunk = min(stage.chunk() for stage in stages)
-        self._relay = None
-        if len(stages) > 1 and self.chunk > WINDOW_ROWS:
+        self._relay = Relay(stages) if len(stages) > 1 else None
+        if self._relay and self.chunk > WINDOW_ROWS:
             self._piece = min(self.chunk, max(stage.smallest_fast_chunk() for stage in stages))
-            self._relay, self.chunk = Relay(stages, self._piece), _PIECES * self._piece
+            self.chunk = _PIECES * self._piece
         self.short_prompt_rows = max(stage.short_prompt_rows() for stage in stages)
+        self.windows_at_once = len(stages) if self._relay and self._relay.overlaps_windows else 1
         self._join_trace()
 
     def step(self, batch: Batch) -> Result:
-        if self._relay and batch.rows > self._piece:
-            return self._relay.run(batch)
+        if self._relay and batch.rows > max(self._piece, WINDOW_ROWS):
+            return self._relay.run_in_pieces(batch, self._piece)
         result = None
-        for stage in self.stages:
+        for stage in self._at_rest():
             result = through(stage, batch, result)
         assert result
         return result
 
+    def start(self, window: Batch) -> Future[Passage]:
+        """Only with several stages. Every other method first waits for what was started."""
+        assert self._relay
+        return self._relay.start(window)
+
     def commit(self, accepted: Mapping[int, int]) -> None:
-        for stage in self.stages:
+        for stage in self._at_rest():
             stage.commit(accepted)
 
     def settle(self) -> None:
-        for stage in self.stages:
+        for stage in self._at_rest():
             stage.settle()
 
     def fork(self, source: int, target: int) -> None:
-        for stage in self.stages:
+        for stage in self._at_rest():
             stage.fork(source, target)
 
     def checkpoint(self, sequence: int) -> Parts:
-        return {n: part for stage in self.stages for n, part in stage.checkpoint(sequence).items()}
+        return {
+            n: part for stage in self._at_rest() for n, part in stage.checkpoint(sequence).items()
+        }
 
     def rewind(self, sequence: int, length: int, checkpoint: Parts) -> None:
-        for stage in self.stages:
+        for stage in self._at_rest():
             stage.rewind(sequence, length, checkpoint)
 
     def save(self, sequence: int) -> SavedSequence:
-        saved = [stage.save(sequence) for stage in self.stages]
+        saved = [stage.save(sequence) for stage in self._at_rest()]
         parts = {name: part for each in saved for name, part in each.parts.items()}
         return SavedSequence(saved[0].length, parts)
 
     def load(self, sequence: int, saved: SavedSequence) -> None:
-        for stage in self.stages:
+        for stage in self._at_rest():
             stage.load(sequence, saved)
 
     def release(self, sequence: int) -> None:
-        for stage in self.stages:
+        for stage in self._at_rest():
             stage.release(sequence)
 
     def counts(self) -> ExpertCounts:
-        return reduce(add, [stage.counts() for stage in self.stages])
+        return reduce(add, [stage.counts() for stage in self._at_rest()])
 
     def times(self) -> Times:
-        return reduce(add, [stage.times() for stage in self.stages])
+        return reduce(add, [stage.times() for stage in self._at_rest()])
 
     def trace_to(self, path: Path) -> None:
         self._trace = TraceFile(path, [stage.plan.device for stage in self.stages], TRACK_NAMES)
@@ -96,9 +105,15 @@ class Pipeline:
             stage.close()
 
     def close(self) -> None:
+        self._at_rest()
         if self._trace:
             self._trace.close()
         self.close_stages()
+
+    def _at_rest(self) -> Sequence[Stage]:
+        if self._relay:
+            self._relay.rest()
+        return self.stages
 
     def _join_trace(self) -> None:
         for index, stage in enumerate(self.stages):

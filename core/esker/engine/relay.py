@@ -1,14 +1,18 @@
-"""Passes a long span through several stages in pieces, so that all work at once."""
+"""Gives each stage a thread, so that all work at once on a span's pieces or on several windows."""
 
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
 
+from ..experts import ExpertCounts
+from ..host.times import Times
+from ..tensor import WINDOW_ROWS
 from .messages import Batch, Result
 from .stage import Stage
 
@@ -21,32 +25,59 @@ def through(stage: Stage, batch: Batch, before: Result | None) -> Result:
     return replace(result, routes=[*before.routes, *result.routes]) if before.routes else result
 
 
+@dataclass(frozen=True)
+class Passage:
+    """A batch's way through the stages so far."""
+
+    result: Result | None = None
+    counts: ExpertCounts = field(default_factory=ExpertCounts)
+    times: Times = field(default_factory=Times)
+    ended: float = field(default_factory=time.perf_counter)
+
+
 class Relay:
-    """Each stage has a thread. They share one CPU pool, and take turns at it."""
-
-    def __init__(self, stages: Sequence[Stage], piece: int) -> None:
-        self._stages, self._piece = stages, piece
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        self._stages = stages
         self._threads = [ThreadPoolExecutor(1, f"stage {n}") for n in range(len(stages))]
-        self._cpu = threading.Lock()
+        self._last: Future[Passage] | None = None
+        # Hand-offs share the pool by themselves, but would time out behind a stage's own ops.
+        has_own_ops = any(stage.uses_cpu(WINDOW_ROWS + 1) for stage in stages)
+        self._cpu = threading.Lock() if has_own_ops else nullcontext()
+        self.overlaps_windows = not (has_own_ops and all(stage.uses_cpu(1) for stage in stages))
 
-    def run(self, batch: Batch) -> Result:
-        [span], piece = batch.spans, self._piece
+    def start(self, batch: Batch) -> Future[Passage]:
+        """It follows the batches that were started before."""
+        step = Future[Passage]()
+        step.set_result(Passage())
+        for stage, thread in zip(self._stages, self._threads, strict=True):
+            self._last = step = thread.submit(self._step, stage, batch, step)
+        return step
+
+    def rest(self) -> None:
+        """Waits until no stage works. Each step's own waits are bounded."""
+        if self._last:
+            wait([self._last])
+
+    def run_in_pieces(self, batch: Batch, piece: int) -> Result:
+        [span] = batch.spans
         cuts = range(span.start + piece - span.start % piece, span.end, piece)
-        steps: list[Future[Result]] = []
-        for start, end in pairwise([span.start, *cuts, span.end]):
-            part, before = replace(batch, spans=(span.part(start, end),)), None
-            for stage, thread in zip(self._stages, self._threads, strict=True):
-                steps.append(before := thread.submit(self._step, stage, part, before))
-        wait(steps)  # each step's own waits are bounded
-        results = [step.result() for step in steps][len(self._stages) - 1 :: len(self._stages)]
+        edges = pairwise([span.start, *cuts, span.end])
+        passages = [self.start(replace(batch, spans=(span.part(*each),))) for each in edges]
+        self.rest()
+        results = [result for passage in passages if (result := passage.result().result)]
         routes = [np.concatenate(layer) for layer in zip(*(r.routes for r in results), strict=True)]
         return replace(Result.join(results), routes=routes)
 
     def close(self) -> None:
+        self.rest()
         for thread in self._threads:
             thread.shutdown(wait=False)
 
-    def _step(self, stage: Stage, batch: Batch, before: Future[Result] | None) -> Result:
-        given = before.result() if before else None
+    def _step(self, stage: Stage, batch: Batch, earlier: Future[Passage]) -> Passage:
+        before = earlier.result()
         with self._cpu if stage.uses_cpu(batch.rows) else nullcontext():
-            return through(stage, batch, given)
+            started, counts, times = time.perf_counter(), stage.counts(), stage.times()
+            result = through(stage, batch, before.result)
+        own = (stage.times() - times).within(time.perf_counter() - started)
+        queued = Times(waiting=started - before.ended)
+        return Passage(result, before.counts + stage.counts() - counts, before.times + queued + own)

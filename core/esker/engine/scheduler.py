@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
@@ -13,10 +14,12 @@ from numpy.typing import NDArray
 from ..errors import ContextLengthError, DeviceError, EskerError
 from ..tensor import WINDOW_ROWS
 from .job import FinishReason, Job
-from .messages import Batch, Draw, Span
+from .messages import Batch, Draw, Result, Span
 from .pipeline import Pipeline
 from .reading import chunk_ends
+from .relay import Passage
 from .seating import Seat, Seating
+from .staggering import Staggering
 
 _CHECK = Draw()
 """Its token is thrown away. It shows a fault before a chunk's state is kept."""
@@ -32,6 +35,9 @@ def not_a_number(position: int) -> EskerError:
 class Scheduler:
     """Each round runs one window for all that fit in it, then one chunk of one prompt, in turn.
 
+    Where there are only replies, they may go through the stages in groups: a round then ends with
+    the oldest group's tokens, and leaves the others under way.
+
     When jobs together outgrow the context, the youngest is suspended until there is room.
     """
 
@@ -41,6 +47,8 @@ class Scheduler:
         self._suspended: deque[Seat] = deque()
         self._running: list[Seat] = []
         self._turns: deque[Seat] = deque()
+        self._staggering = Staggering()
+        self._under_way: deque[tuple[dict[Seat, Span], Future[Passage]]] = deque()
 
     def new_sequence(self) -> int:
         """For work outside any job, while idle. It has the whole context to itself."""
@@ -79,17 +87,19 @@ class Scheduler:
         self._waiting.append(job)
 
     def run_round(self) -> None:
-        self._drop_cancelled()
-        self._make_room()
-        self._admit()
-        window = self._window()
-        reader = self._next_reader()
-        if window:
-            self._run(window)
-        if reader:
-            self._run({reader: reader.ends[0]})
+        if self._pipeline.windows_at_once > 1 and self._has_only_replies():
+            self._run_replies()
+        else:
+            self.catch_up()
+            self._run_everything()
+
+    def catch_up(self) -> None:
+        """Ends the windows that are under way, whose state is a token ahead of their jobs."""
+        while self._under_way:
+            self._end_oldest_group()
 
     def cancel_all(self) -> None:
+        self.catch_up()
         for job in self._jobs():
             job.cancelled = True
         self._drop_cancelled()
@@ -104,6 +114,66 @@ class Scheduler:
 
     def _jobs(self) -> list[Job]:
         return [*self._waiting, *(seat.job for seat in (*self._suspended, *self._running))]
+
+    def _run_everything(self) -> None:
+        self._drop_cancelled()
+        self._make_room()
+        self._admit()
+        window = self._window()
+        reader = self._next_reader()
+        if window:
+            self._run(window)
+        if reader:
+            self._run({reader: reader.ends[0]})
+
+    def _has_only_replies(self) -> bool:
+        """Several, and nobody has to come or go."""
+        next_in_line = [seat.job for seat in self._suspended] or self._waiting
+        return (
+            len(self._running) > 1
+            and self._room() >= 0
+            and not any(seat.ends for seat in self._running)
+            and not any(job.cancelled for job in self._jobs())
+            and not (next_in_line and self._fits(next_in_line[0]))
+        )
+
+    def _run_replies(self) -> None:
+        replies = len(self._running)
+        staggers = self._staggering.pays(replies)
+        if self._under_way and not staggers:
+            self.catch_up()
+            return
+        started = time.perf_counter()
+        self._make_room()
+        if staggers:
+            self._start_groups()
+            tokens = self._end_oldest_group() if self._under_way else 0
+        else:
+            self._run(self._window())
+            tokens = replies
+        self._staggering.note(replies, tokens, time.perf_counter() - started)
+
+    def _start_groups(self) -> None:
+        if not self._under_way:
+            with self._failing(self._running):
+                self._pipeline.settle()
+        size = -(-len(self._running) // self._pipeline.windows_at_once)
+        started = {seat for spans, _ in self._under_way for seat in spans}
+        ready = [seat for seat in self._running if seat not in started]
+        for at in range(0, len(ready), size):
+            if spans := self._spans({seat: len(seat.job.tokens) for seat in ready[at : at + size]}):
+                self._under_way.append((spans, self._pipeline.start(_batch(spans))))
+
+    def _end_oldest_group(self) -> int:
+        """Says how many tokens it gave."""
+        spans, under_way = self._under_way.popleft()
+        with self._failing(spans):
+            passage = under_way.result()
+            assert passage.result
+            self._take(spans, passage.result)
+        for seat in spans:
+            seat.job.charge(passage.times.total, passage.counts, passage.times, reading=False)
+        return len(spans)
 
     def _drop_cancelled(self) -> None:
         for job in [job for job in self._waiting if job.cancelled]:
@@ -185,7 +255,10 @@ class Scheduler:
         try:
             yield
         except BaseException as error:
-            for seat in [seat for seat in seats if seat in self._running]:
+            failed = [seat for seat in seats if seat in self._running]
+            while self._under_way:  # they may be among those, and cannot outlast a stage anyway
+                failed += (seat for seat in self._under_way.pop()[0] if seat not in failed)
+            for seat in failed:
                 self._fail(seat, _as_exception(error))
             raise
 
@@ -197,20 +270,23 @@ class Scheduler:
             draws = (replace(draw, mask=job.mask(self._vocabulary)) if job.guide else draw,)
         return Span.of(seat.slot.sequence, job.tokens, job.processed, end, draws)
 
-    def _run(self, ends: Mapping[Seat, int]) -> None:
-        pipeline, started = self._pipeline, time.perf_counter()
-        counts, times = pipeline.counts(), pipeline.times()
+    def _spans(self, ends: Mapping[Seat, int]) -> dict[Seat, Span]:
         spans = {}
         for seat, end in ends.items():
             try:
                 spans[seat] = self._span(seat, end)
             except EskerError as error:
                 self._fail(seat, error)
-        if not spans:
+        return spans
+
+    def _run(self, ends: Mapping[Seat, int]) -> None:
+        pipeline, started = self._pipeline, time.perf_counter()
+        counts, times = pipeline.counts(), pipeline.times()
+        if not (spans := self._spans(ends)):
             return
         reading = [seat.job.reading for seat in spans]
         with self._failing(spans):
-            self._step(spans)
+            self._take(spans, pipeline.step(_batch(spans)))
             if not any(map(self._has_a_chunk_left, self._running)):
                 pipeline.settle()
         seconds = time.perf_counter() - started
@@ -222,13 +298,10 @@ class Scheduler:
         edges = pairwise([seat.job.processed, *seat.ends])
         return bool(seat.ends) and any(end - start > self._short for start, end in edges)
 
-    def _step(self, spans: dict[Seat, Span]) -> None:
-        wants_logits = any(seat.job.top_logprobs is not None for seat in spans)
-        result = self._pipeline.step(Batch(tuple(spans.values()), wants_logits))
+    def _take(self, spans: dict[Seat, Span], result: Result) -> None:
         row = 0
         for seat, span in spans.items():
-            job = seat.job
-            job.processed = seat.slot.length = span.end
+            seat.job.processed = seat.slot.length = span.end
             if reached := seat.ends[:1] == [span.end]:
                 del seat.ends[0]
             if span.draws and result.tokens[row] < 0:
@@ -257,6 +330,10 @@ class Scheduler:
         seat.job.finish_reason = reason
         self._running.remove(seat)
         self.seating.leave(seat)
+
+
+def _batch(spans: Mapping[Seat, Span]) -> Batch:
+    return Batch(tuple(spans.values()), any(seat.job.top_logprobs is not None for seat in spans))
 
 
 def _as_exception(error: BaseException) -> Exception:

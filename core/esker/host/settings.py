@@ -121,7 +121,7 @@ class Settings(BaseSettings):
     reproducible: bool = False
     first_use_check: bool = True
     on_cpu: Annotated[list[str], NoDecode, BeforeValidator(_list)] = []
-    kv_place: Literal["device", "host"] = "device"
+    kv_place: Literal["auto", "device", "host"] = "auto"
     trace: Annotated[Path, AfterValidator(_expanded)] | None = None
 
     host: str = "127.0.0.1"

@@ -13,7 +13,7 @@ from .computer import Candidate, Computer
 from .demands import Demands, demands_of
 from .footprint import RAM_RESERVE
 from .plan import Plan, Prediction, StagePlan
-from .planner import ShortfallError, budget_of, plan_stage
+from .planner import ShortfallError, budget_of, may_move_pages_to_ram, plan_stage
 from .speed import LONG_PROMPT, Costs, costs_on
 from .split import Part, best_split, given_split
 
@@ -147,8 +147,11 @@ def _ram_needed(part: Part, computer: Computer, demands: Demands, model: Model) 
     candidate, at = part.candidate, part.at
     wishes, is_host = candidate.wishes, candidate.machine.device.is_host
     state = (wishes.context or model.context) * demands.state_per_token[at]
-    spare = costs_on(candidate, computer, demands, model.context).fits[at] - demands.experts[at]
+    costs = costs_on(candidate, computer, demands, model.context)
+    pages_in_ram, spare = bool(costs.pages_in_ram[at]), costs.fits[at] - demands.experts[at]
+    if may_move_pages_to_ram(candidate.machine, wishes) and not pages_in_ram:
+        spare -= state
     is_resident = not is_host and wishes.expert_cache is None and spare > _PROMPT_ROOM
     nbytes = demands.embedding[at] + wishes.table_in_ram * demands.lookups[at]
     nbytes += (not is_resident) * demands.experts[at] + is_host * demands.weights[at]
-    return aligned(int(nbytes + (is_host or wishes.kv_place == "host") * state))
+    return aligned(int(nbytes + (is_host or pages_in_ram) * state))

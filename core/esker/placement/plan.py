@@ -10,7 +10,7 @@ from ..experts.slots import SlotLayout
 from ..experts.tier import TierSize
 from ..host import available_memory
 from ..state.layout import StateLayout
-from ..tensor import Program, Table, Weight
+from ..tensor import PAGES, Program, Table, Weight
 from ..tensor.ops import Op
 
 
@@ -45,7 +45,8 @@ class Wishes:
     reproducible: bool = False
     on_cpu: Collection[str] = ()
     """Names of ops that the device must not run."""
-    kv_place: Literal["device", "host"] = "device"
+    kv_place: Literal["auto", "device", "host"] = "device"
+    """`auto` is the device, unless the context that is wished for does not fit there."""
     table_in_ram: bool = False
 
     @property
@@ -125,6 +126,10 @@ class StagePlan:
     """If RAM holds only some of the experts that the device lacks."""
     loads_tables: bool = False
     """Whether the Program's lookups read from RAM, rather than from their file."""
+
+    @property
+    def pages_in_ram(self) -> bool:
+        return PAGES in self.host_tables
 
     @property
     def needs_cpu(self) -> bool:

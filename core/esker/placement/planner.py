@@ -47,6 +47,21 @@ class ShortfallError(MemoryBudgetError):
 
 
 def plan_stage(model: Model, layers: range, machine: Machine, wishes: Wishes) -> StagePlan:
+    try:
+        return _plan_stage(model, layers, machine, wishes)
+    except ShortfallError:
+        with suppress(MemoryBudgetError):
+            if may_move_pages_to_ram(machine, wishes):
+                return _plan_stage(model, layers, machine, replace(wishes, kv_place="host"))
+        raise
+
+
+def may_move_pages_to_ram(machine: Machine, wishes: Wishes) -> bool:
+    reads_ram = machine.device.maps_pinned and not machine.device.is_host
+    return wishes.kv_place == "auto" and bool(wishes.context) and reads_ram
+
+
+def _plan_stage(model: Model, layers: range, machine: Machine, wishes: Wishes) -> StagePlan:
     if wishes.context and wishes.context > model.context:
         raise EskerError(
             f"The model was trained for {model.context} tokens."

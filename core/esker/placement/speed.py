@@ -12,7 +12,7 @@ from .computer import Candidate, Computer
 from .demands import TYPICAL_POSITION, Demands, Table
 from .footprint import RAM_RESERVE
 from .misses import LEAST_SKEW
-from .planner import LEAST_CONTEXT, budget_of
+from .planner import LEAST_CONTEXT, budget_of, may_move_pages_to_ram
 
 TYPICAL_TURN = 1000, 200
 """Tokens read and written. A plan is chosen to end such a turn soonest."""
@@ -38,6 +38,7 @@ class Costs:
     """Seconds for a token."""
     short_prompt: Table
     long_prompt: Table
+    pages_in_ram: Table
 
     @property
     def turn(self) -> Table:
@@ -49,12 +50,17 @@ def costs_on(candidate: Candidate, computer: Computer, demands: Demands, context
     d, wishes, info = demands, candidate.wishes, candidate.machine.device
     speeds, experts = candidate.speeds, np.maximum(d.experts, 1)
     remote, pc = candidate.remote, candidate.remote or computer
-    pages_here = info.is_host or wishes.kv_place == "device"
     free = budget_of(candidate.machine, wishes) - info.overhead - d.weights
     free -= d.window_scratch + _SCRATCH_OVER_TENSORS * WINDOW_ROWS * d.prompt_scratch_per_row
     free -= (wishes.parallel or 1) * d.state_per_sequence + info.pinning_overhead * d.experts
     free -= 0 if info.maps_pinned and not info.is_host else d.embedding
-    fits = free - pages_here * (wishes.context or LEAST_CONTEXT) * d.state_per_token
+    pages = (wishes.context or LEAST_CONTEXT) * d.state_per_token
+    may_move = np.full(pages.shape, wishes.kv_place == "host" and not info.is_host)
+    pages_here = ~may_move
+    if may_move_pages_to_ram(candidate.machine, wishes):
+        may_move = pages < min(candidate.machine.free_ram, wishes.ram or np.inf)
+        pages_here = ~may_move | (pages <= free)
+    fits = free - ~may_move * pages
     fits -= bool(info.is_host and wishes.ram) * d.experts * 2 / np.maximum(2, d.layers)
     free -= pages_here * min(TYPICAL_POSITION, wishes.context or context) * d.state_per_token
 
@@ -81,7 +87,7 @@ def costs_on(candidate: Candidate, computer: Computer, demands: Demands, context
         decode += miss_rate * d.routed / roads
         decode += _HANDOFF_SECONDS * d.layers * (1 - (1 - miss_rate) ** d.choices)
         decode += _SEGMENT_SECONDS * d.layers * (cached < 1) * (wishes.handoff == "segments")
-        decode += (not pages_here) * (d.state_read - 2 * d.state_per_sequence) / speeds.link
+        decode += ~pages_here * (d.state_read - 2 * d.state_per_sequence) / speeds.link
     crossing = 2 * d.boundary_bytes / remote.network if remote else 0  # in, and out again
     decode += crossing + (remote.round_trip if remote else 0)
 
@@ -95,4 +101,5 @@ def costs_on(candidate: Candidate, computer: Computer, demands: Demands, context
         computing = tokens * d.products / speeds.compute
         return np.asarray(np.maximum(computing, streaming) + tokens * crossing)
 
-    return Costs(fits, miss_rate, decode, prompt(TYPICAL_TURN[0]), prompt(LONG_PROMPT))
+    prompts = prompt(TYPICAL_TURN[0]), prompt(LONG_PROMPT)
+    return Costs(fits, miss_rate, decode, *prompts, np.where(pages_here, 0.0, 1.0))
