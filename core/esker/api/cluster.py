@@ -37,8 +37,10 @@ class Cluster:
         resources: ExitStack,
         on_wait: Callable[[], None],
     ) -> None:
-        if settings.device or settings.trace or settings.vram == "auto":
-            raise EskerError("--ray does not go with --device, --trace or --vram auto. Drop one.")
+        if settings.device or settings.helper or settings.trace or settings.vram == "auto":
+            raise EskerError(
+                "--ray does not go with --device, --helper, --trace or --vram auto. Drop one."
+            )
         request = ClusterRequest(
             str(settings.ray), not settings.ray_without_token, NodeAgent, on_wait
         )

@@ -42,9 +42,23 @@ def chosen_devices(settings: Settings) -> list[DeviceChoice]:
     return choices
 
 
+def chosen_helper(settings: Settings) -> DeviceChoice | None:
+    if settings.helper is None:
+        return None
+    helper = _parse(settings.helper, settings.model_copy(update={"backend": "auto"}))
+    backends = [choice.backend for choice in (*chosen_devices(settings), helper)]
+    if len(backends) > 2 or {"auto", HOST_BACKEND} & set(backends) or settings.ray:
+        raise EskerError(
+            "A helper is a card beside one other. Name both, like --device cuda:0 --helper sycl:0."
+        )
+    if settings.reproducible:
+        raise EskerError("Two cards differ in their last bits. Drop --helper or --reproducible.")
+    return helper
+
+
 def check_devices(settings: Settings) -> None:
-    for choice in chosen_devices(settings):
-        if choice.backend != "auto":
+    for choice in (*chosen_devices(settings), chosen_helper(settings)):
+        if choice and choice.backend != "auto":
             find_device(choice)
 
 
@@ -57,9 +71,9 @@ def _parse(text: str, settings: Settings) -> DeviceChoice:
     try:
         budget = parse_size(match[3]) if match[3] else None
     except ValueError as error:
-        raise EskerError(f"--device: {error}.") from None
+        raise EskerError(f"{text}: {error}.") from None
     if budget == 0:  # on the CPU it would pass for no budget
-        raise EskerError("--device has a budget of nothing. Write it like cuda:0=8GiB.")
+        raise EskerError(f"{text} has a budget of nothing. Write it like cuda:0=8GiB.")
     return DeviceChoice(match[1], int(match[2] or 0), budget)
 
 

@@ -12,15 +12,16 @@ from ..errors import DeviceError, EskerError, MemoryBudgetError, UnavailableErro
 from ..host.settings import Settings
 from ..host.sizes import format_size
 from ..placement.computer import USUAL_DISK, Candidate, Computer, Speeds
-from ..placement.fallback import divide
+from ..placement.fallback import divide, usable_ops
 from ..placement.footprint import RAM_RESERVE
-from ..placement.plan import Machine, Wishes
+from ..placement.plan import Helper, Machine, Wishes
 from ..placement.planner import budget_of
 from ..tensor import Program
 from .devices import (
     HOST_BACKEND,
     DeviceChoice,
     chosen_devices,
+    chosen_helper,
     device_options,
     open_device,
     ranked_cards,
@@ -83,7 +84,12 @@ class Hardware:
         self.cpu = resources.enter_context(open_device(DeviceChoice(HOST_BACKEND), options))
         self.had_a_choice = sum(map(len, cards)) > 1
 
-        if self.is_auto:
+        self.helper: Device | None = None
+        if helper := chosen_helper(settings):
+            both = self._open(named[0]), self._open(helper, is_helper=True)
+            first, second = _sharing_cards(list(both))
+            self.opened, self.helper = [_helped(first, second.candidate)], second.device
+        elif self.is_auto:
             self.opened = self._working(cards, named[0].budget, refused)
             if not self.opened or not self.opened[0].candidate.wishes.is_for_a_card:
                 self.opened.append(self._open(replace(named[0], backend=HOST_BACKEND)))
@@ -127,9 +133,11 @@ class Hardware:
         cards_proper = [each for each in opened if each.device.info.kind == "card"]
         return cards_proper or opened[:1]
 
-    def _open(self, choice: DeviceChoice, checks_ops: bool = False) -> Opened:
+    def _open(
+        self, choice: DeviceChoice, checks_ops: bool = False, is_helper: bool = False
+    ) -> Opened:
         settings, device = self._settings, self.cpu
-        wishes = wishes_of(settings)
+        wishes = replace(wishes_of(settings), vram=None) if is_helper else wishes_of(settings)
         with ExitStack() as closer:
             if choice.backend == HOST_BACKEND:
                 machine = Machine.around(device)
@@ -171,6 +179,13 @@ def passing_over(label: str) -> Iterator[None]:
 
 def _least(*sizes: int | None) -> int | None:
     return min((size for size in sizes if size is not None), default=None)
+
+
+def _helped(opened: Opened, by: Candidate) -> Opened:
+    usable = replace(by.machine, supports=usable_ops(by.machine, by.wishes))
+    helper = Helper(usable, budget_of(by.machine, by.wishes), by.speeds.bandwidth)
+    machine = replace(opened.candidate.machine, helper=helper)
+    return replace(opened, candidate=replace(opened.candidate, machine=machine))
 
 
 def _sharing_cards(opened: list[Opened]) -> list[Opened]:

@@ -21,7 +21,7 @@ def host_for(hardware: Hardware, file: ModelFile, settings: Settings, plan: Stag
     policy = find_cache_policy(settings.cache_policy)
     has_profile = settings.cache_profile and plan.ranks_experts
     profile = _profile_path(file, policy.name, plan.layers) if has_profile else None
-    return Host(hardware.cpu, hardware.threads, policy.create, profile)
+    return Host(hardware.cpu, hardware.threads, policy.create, profile, helper=hardware.helper)
 
 
 def _profile_path(file: ModelFile, policy: str, layers: range) -> Path | None:

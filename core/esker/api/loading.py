@@ -116,6 +116,8 @@ def _report(plan: Plan, used: Sequence[Used]) -> None:
         log.log(level, "Not using %s: %s.", label, reason)
     for stage, opened in zip(plan.stages, used, strict=True):
         _report_stage(stage, opened.info.name)
+        if opened.candidate.machine.helper and not stage.helper:
+            log.warning("Every expert fits on %s, so the helper has no work.", stage.device)
         if stage.pages_in_ram and not stage.fallback and opened.candidate.wishes.kv_place == "auto":
             log.warning(
                 "The context does not fit on %s, so keys and values stay in RAM, which is slower."
@@ -136,6 +138,8 @@ def _report_stage(plan: StagePlan, name: str) -> None:
     experts = plan.window.expert_bytes
     if plan.handoff is not Handoff.NONE:
         log.info("The cache holds up to %.0f%% of the experts", 100 * plan.slots.nbytes / experts)
+    if helper := plan.helper:
+        log.info("%s holds another %.0f%%", helper.device, 100 * helper.slots.nbytes / experts)
     if plan.tier:
         log.warning(
             "RAM has room for only %s of the experts' %s. Others are read from the disk as they"

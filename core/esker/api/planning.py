@@ -50,7 +50,8 @@ def in_short(plan: Plan) -> str:
     cached = [stage for stage in plan.stages if stage.handoff is not Handoff.NONE]
     words = f"about {plan.prediction.decode_tps:.0f} tokens/s expected"
     if cached:
-        share = sum(s.slots.nbytes for s in cached) / sum(s.window.expert_bytes for s in cached)
+        held = sum(s.slots.nbytes + (s.helper.slots.nbytes if s.helper else 0) for s in cached)
+        share = min(1, held / sum(s.window.expert_bytes for s in cached))
         words += f", with {share:.0%} of the experts in VRAM"
     return words
 
@@ -61,6 +62,7 @@ def _speeds(prediction: Prediction) -> dict[str, float]:
 
 def _stage(plan: StagePlan, candidate: Candidate) -> dict[str, Any]:
     info, experts, cached = candidate.machine.device, plan.window.expert_bytes, plan.slots.nbytes
+    on_cards = cached + (helper.slots.nbytes if (helper := plan.helper) else 0)
     return {
         "device": plan.device,
         "name": info.name,
@@ -71,13 +73,15 @@ def _stage(plan: StagePlan, candidate: Candidate) -> dict[str, Any]:
         "expert_bytes": experts,
         "cached_expert_bytes": cached,
         "pinned_expert_bytes": plan.pinned_expert_bytes,
-        "disk_expert_bytes": max(0, experts - cached - plan.tier.nbytes) if plan.tier else 0,
+        "disk_expert_bytes": max(0, experts - on_cards - plan.tier.nbytes) if plan.tier else 0,
         "prompt_bytes": max((prompt.nbytes for prompt in plan.prompts), default=0),
         "state_bytes": plan.state_slabs * plan.slab_bytes,
         "kv_place": "host" if plan.pages_in_ram else "device",
         "chunk": plan.chunk,
         "handoff": plan.handoff.value,
         "is_cpu": info.is_host,
+        "helper": helper
+        and {"device": helper.device, "budget": helper.budget, "memory": dict(helper.bytes)},
     }
 
 

@@ -25,6 +25,7 @@ _ENGINE: _Group = {
     "backend": (str, "auto, cpu, or one that `esker devices` lists.", "NAME"),
     "device": (list[str], "A card and its budget. Repeat it to split.", "BACKEND:INDEX[=SIZE]"),
     "split": (str, "How many layers each --device gets, in order.", "N,N"),
+    "helper": (str, "A second card that only holds and runs experts.", "BACKEND:INDEX[=SIZE]"),
     "ray": (str, "Split the model over the PCs of this Ray cluster.", "ADDRESS"),
     "ray_without_token": (bool, "Use a cluster that lets anyone run code on it.", None),
     "option": (list[str], "A setting of the backend, such as isa=avx2.", "NAME=VALUE"),

@@ -45,10 +45,11 @@ def plan(
 
     if synthetic is not None and model is not None:
         raise EskerError("--synthetic takes the place of a model. Give only one of them.")
-    if machine and options.keys() & {"backend", "device"}:
-        raise EskerError("--machine names the devices itself. Leave out --backend and --device.")
+    if machine and options.keys() & {"backend", "device", "helper"}:
+        raise EskerError("--machine names the devices. Leave out --backend, --device and --helper.")
     settings = read_settings(**options)
-    here = settings.model_copy(update={"backend": "auto", "device": [], "split": []})
+    no_devices: dict[str, Any] = {"backend": "auto", "device": [], "split": [], "helper": None}
+    here = settings.model_copy(update=no_devices)
     if synthetic is None:
         file = find_model(model, here if machine else settings)
     else:
@@ -110,5 +111,7 @@ def _stage_lines(stage: Mapping[str, Any]) -> Iterator[str]:
         yield row(stage["pinned_expert_bytes"], f"of RAM for experts, with {stage['handoff']}")
     elif stage["is_cpu"] and "experts" not in stage["memory"]:
         yield row(experts, "of experts, in the file's pages")
+    if helper := stage["helper"]:
+        yield row(helper["memory"]["experts"], f"of {helper['device']} for more experts")
     if stage["disk_expert_bytes"]:
         yield row(stage["disk_expert_bytes"], "of experts stay on the disk")

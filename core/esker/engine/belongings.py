@@ -32,6 +32,7 @@ class Host:
     profile: Path | None = None
     costs: MissCosts | None = None
     """In place of measured ones."""
+    helper: Device | None = None
 
 
 class ExpertHome:

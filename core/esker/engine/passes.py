@@ -17,10 +17,11 @@ from ..experts import ExpertCounts
 from ..experts.cache import ExpertCache
 from ..experts.dispatcher import Dispatcher
 from ..placement.cutting import OnHost, cut_around
-from ..tensor import Program
+from ..tensor import ExpertBank, Program
 from ..tensor.doorbell import DoorbellOp, Receive, Ring, with_doorbells
 from ..tensor.ops import ExpertRows
 from .buffers import Buffers
+from .helper import HelperCard
 
 
 class Pass(Protocol):
@@ -154,15 +155,59 @@ class SegmentedPass(_DispatchedPass):
         device.download(mailbox.routes[bank.layer, :live], self._bindings[op.ids])
         device.download(mailbox.inputs[:live], self._bindings[op.x])
         self._session.finish()
-        for _, slot_address, expert, _ in self._dispatcher.ring(bank.layer).tolist():
+        for _, slot_address, expert, _ in self._ring(bank, live).tolist():
             self._cache.store.upload(expert, slot_address, Queue.MAIN)
         device.upload(self._bindings[bank.table], self._cache.table[bank.first :][: bank.count])
 
+    def _ring(self, bank: ExpertBank, live: int) -> NDArray[np.int64]:
+        return self._dispatcher.ring(bank.layer)
+
     def _receive(self, op: Receive) -> None:
+        self._put_rows(op, self._dispatcher.await_rows(op.bank.layer).tolist())
+
+    def _put_rows(self, op: Receive, pairs: list[int]) -> None:
         results = self._dispatcher.mailbox.results
-        for pair in self._dispatcher.await_rows(op.bank.layer).tolist():
+        for pair in pairs:
             address = self._bindings[op.out] + pair * results.strides[0]
             self._session.device.upload(address, results[pair])
+
+
+class HelpedPass(SegmentedPass):
+    """A helper card takes the misses that it holds, which the dispatcher then never sees."""
+
+    def __init__(
+        self,
+        session: Session,
+        buffers: Buffers,
+        cache: ExpertCache,
+        dispatcher: Dispatcher,
+        helper: HelperCard,
+    ) -> None:
+        super().__init__(session, buffers, cache, dispatcher)
+        self._helper = helper
+
+    def start(self, live: int, rows: int, outputs: int) -> None:
+        self._helper.begin_step()
+        super().start(live, rows, outputs)
+
+    def finish(self, done: Event) -> None:
+        super().finish(done)
+        self._helper.rank()
+        self.counts += ExpertCounts(hit=self._helper.routings)
+
+    def _ring(self, bank: ExpertBank, live: int) -> NDArray[np.int64]:
+        mailbox = self._dispatcher.mailbox
+        ids = (posted := mailbox.routes[bank.layer, :live]).copy()
+        posted[:] = self._helper.start(bank, ids, mailbox.inputs[:live])
+        orders = super()._ring(bank, live)
+        posted[:] = ids  # for the policy
+        return orders
+
+    def _receive(self, op: Receive) -> None:
+        pairs = self._helper.await_rows()
+        self._dispatcher.mailbox.results[pairs] = self._helper.results[pairs]
+        self._put_rows(op, pairs.tolist())
+        super()._receive(op)
 
 
 def _receiving_before_host_runs(pieces: Sequence[Program]) -> list[Program]:

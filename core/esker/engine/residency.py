@@ -20,7 +20,8 @@ from ..tensor import ExpertBank, Program
 from .belongings import ExpertHome, Host, let_go
 from .buffers import Buffers
 from .fetching import FetchingPass
-from .passes import DoorbellPass, Pass, ResidentPass, ResidentPromptPass, SegmentedPass
+from .helper import HelperCard
+from .passes import DoorbellPass, HelpedPass, Pass, ResidentPass, ResidentPromptPass, SegmentedPass
 from .streaming import StreamedPass
 
 _COPY_SECONDS_PER_STEP = 5e-4
@@ -120,6 +121,7 @@ class CachedExperts(Experts):
         self._pulls_pageable = plan.reproducible and plan.handoff is Handoff.SEGMENTS
         self._dispatcher = Dispatcher(session, self.cache, worker, self._pulls_pageable)
         self.addresses = self._dispatcher.mailbox.addresses
+        self._helper = HelperCard(plan.helper, host.helper) if plan.helper and host.helper else None
 
     def populate(self) -> None:
         plan, store, is_new = self._plan, self.cache.store, not self._home.has_memory
@@ -137,6 +139,8 @@ class CachedExperts(Experts):
             cached = plan.slots.nbytes / plan.window.expert_bytes
             self.short_prompt_rows = rows_faster_in_windows(store.banks, costs, cached)
         self.cache.fill()
+        if self._helper:
+            self._helper.load(self.cache)
         if store.tier and is_new:
             store.tier.fill(store.tier.worth >= 0)
 
@@ -159,6 +163,8 @@ class CachedExperts(Experts):
     def window_pass(self, buffers: Buffers) -> Pass:
         if self._plan.handoff is Handoff.DOORBELLS:
             return DoorbellPass(buffers, self.cache, self._dispatcher)
+        if self._helper:
+            return HelpedPass(self._session, buffers, self.cache, self._dispatcher, self._helper)
         return SegmentedPass(self._session, buffers, self.cache, self._dispatcher)
 
     def prompt_pass(self, buffers: Buffers, body: Program, prompt: PromptPlan) -> Pass:
@@ -173,4 +179,5 @@ class CachedExperts(Experts):
 
     def close(self) -> bool:
         self.cache.close()
-        return self._dispatcher.close()
+        helper_is_idle = not self._helper or self._helper.close()
+        return self._dispatcher.close() and helper_is_idle

@@ -3,6 +3,7 @@
 During a step the dispatcher changes `owners` and `table` too.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -70,6 +71,8 @@ class ExpertCache:
         self.victim_ends = np.zeros(len(self._pools), np.int32)
 
         self.copies_per_step = 0
+        self.advisers: Sequence[ExpertCache] = [self]
+        """The caches for which this one tells the RAM tier what is on a card."""
 
         self._available = np.ones(len(self.owners), bool)  # neither leased away nor being filled
         self._ranked = [pool.slots for pool in self._pools]
@@ -159,11 +162,12 @@ class ExpertCache:
 
     def _advise_tier(self) -> None:
         """RAM gives up first what is safely on the card."""
-        if tier := self.store.tier:
+        if (tier := self.store.tier) and self.advisers:
             worth = self.policy.scores.astype(np.float32)
-            for ranked in self._ranked:
-                safe = self.owners[ranked[len(ranked) // _SOON_EVICTED :]]
-                worth[safe[safe != EMPTY]] = -1
+            for cache in self.advisers:
+                for ranked in cache._ranked:
+                    safe = cache.owners[ranked[len(ranked) // _SOON_EVICTED :]]
+                    worth[safe[safe != EMPTY]] = -1
             tier.worth[:] = worth
 
     def _list_victims(self) -> tuple[NDArray[np.int32], list[int]]:
@@ -187,7 +191,7 @@ class ExpertCache:
         addresses = self.slot_addresses[copies.slots].tolist()
         self.store.hold(copies.experts)
         for expert, address in zip(copies.experts.tolist(), addresses, strict=True):
-            self.store.upload(expert, address, Queue.COPY)
+            self.store.upload(expert, address, Queue.COPY, self._session.device)
         self._in_flight = copies, self._session.device.record(Queue.COPY)
 
     def _land(self, wait: bool) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..device import Queue, ReferenceDevice
+from ..device import Device, Queue, ReferenceDevice
 from ..device.session import Session
 from ..device.slabs import SlabAllocator
 from ..tensor import ExpertBank, Weight
@@ -78,7 +78,7 @@ class _CountingStore(ExpertStore):
         self.records[:] = 1
         self.uploads = 0
 
-    def upload(self, expert: int, address: int, queue: Queue) -> None:
+    def upload(self, expert: int, address: int, queue: Queue, to: Device | None = None) -> None:
         self.uploads += 1
 
 

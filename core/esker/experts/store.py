@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from ..device import Queue
+from ..device import Device, Queue
 from ..device.session import Session
 from ..errors import MemoryBudgetError, ModelFileError
 from ..host import view
@@ -56,9 +56,9 @@ class ExpertStore:
         """False if a read may still write to its memory."""
         return not self.tier or self.tier.close()
 
-    def upload(self, expert: int, address: int, queue: Queue) -> None:
-        """Copies the expert to a record on the device."""
-        device = self._session.device
+    def upload(self, expert: int, address: int, queue: Queue, to: Device | None = None) -> None:
+        """Copies the expert to a record on the store's device, or on another."""
+        device = to or self._session.device
         if record := self.records[expert]:
             device.upload(address, view(record, np.uint8, self.record_bytes[expert]), queue)
             return

@@ -99,6 +99,7 @@ class Settings(BaseSettings):
     backend: str = "auto"
     device: Annotated[list[str], NoDecode, BeforeValidator(_list)] = []
     split: Annotated[list[Count], NoDecode, BeforeValidator(_list)] = []
+    helper: str | None = None
     ray: str | None = None
     ray_without_token: bool = False
     option: Annotated[dict[str, str], NoDecode, BeforeValidator(_pairs)] = {}

@@ -23,11 +23,21 @@ class Machine:
     weight_bytes: Callable[[Weight], int]
     cpu: "Machine | None" = None
     """What runs the ops that the device lacks."""
+    helper: "Helper | None" = None
 
     @classmethod
     def around(cls, device: Device, cpu: Device | None = None) -> "Machine":
         abilities = device.supports, device.workspace, device.weight_bytes
         return cls(device.info, available_memory(), *abilities, cls.around(cpu) if cpu else None)
+
+
+@dataclass(frozen=True)
+class Helper:
+    """A second card, which runs only experts."""
+
+    machine: Machine
+    budget: int
+    bandwidth: float
 
 
 @dataclass(frozen=True)
@@ -89,6 +99,16 @@ class PromptPlan:
 
 
 @dataclass(frozen=True)
+class HelperPlan:
+    device: str
+    budget: int
+    bytes: Mapping[str, int]
+    program: Program
+    """One op for each layer of experts."""
+    slots: SlotLayout
+
+
+@dataclass(frozen=True)
 class StagePlan:
     """The stage allocates `bytes`, purpose by purpose, and nothing else on its device."""
 
@@ -126,6 +146,7 @@ class StagePlan:
     """If RAM holds only some of the experts that the device lacks."""
     loads_tables: bool = False
     """Whether the Program's lookups read from RAM, rather than from their file."""
+    helper: HelperPlan | None = None
 
     @property
     def pages_in_ram(self) -> bool:

@@ -17,6 +17,7 @@ from ..tensor.doorbell import DoorbellOp, with_doorbells
 from .cutting import OnHost
 from .fallback import divide, usable_ops
 from .footprint import RAM_RESERVE, USEFUL_CONTEXT, Footprint, Sizer
+from .helper import plan_helper
 from .plan import Handoff, Machine, StagePlan, Wishes
 from .prompts import halvings, prompt_rows
 
@@ -76,6 +77,8 @@ def _plan_stage(model: Model, layers: range, machine: Machine, wishes: Wishes) -
     def best(wishes: Wishes) -> StagePlan:
         sizer = Sizer(layers, program, fallback, state, machine, wishes, longest)
         plan = _with_most_sequences(program, sizer, machine, wishes)
+        if machine.helper and plan.handoff is not Handoff.NONE:
+            plan = replace(plan, helper=plan_helper(program, machine.helper))
         return replace(plan, loads_tables=wishes.table_in_ram)
 
     dense = sum(weight.nbytes for weight in program.weights)
@@ -193,6 +196,8 @@ class _Planner:
 
     def _obstacle_to_doorbells(self) -> str | None:
         label = self.device.label
+        if self.machine.helper:
+            return "The host carries the mail between a card and its helper"
         ops = with_doorbells(self.program).ops
         waits = [at for at, op in enumerate(ops) if isinstance(op, DoorbellOp)]
         if not all(map(usable_ops(self.machine, self.wishes), (ops[at] for at in waits))):

@@ -72,10 +72,13 @@ def costs_on(candidate: Candidate, computer: Computer, demands: Demands, context
         cached, ram = np.zeros_like(cached), np.minimum(ram, free)
     elif (wish := wishes.expert_cache) is not None:
         cached = np.minimum(cached, wish if isinstance(wish, float) else wish / all_experts)
-    miss_rate = (1 - cached) ** d.skew
+    helper = candidate.machine.helper
+    helped = max(0, helper.budget - helper.machine.device.overhead) if helper else 0
+    on_no_card = np.maximum(0, 1 - cached - helped / experts)
+    miss_rate = on_no_card**d.skew
     # A PC's RAM serves all its stages alike, and takes the experts that their cards lack.
-    on_disk = np.clip(1 - cached - np.maximum(0, ram) / (experts if remote else all_experts), 0, 1)
-    disk_rate = (1 - cached) ** (d.skew - LEAST_SKEW) * on_disk**LEAST_SKEW
+    on_disk = np.clip(on_no_card - np.maximum(0, ram) / (experts if remote else all_experts), 0, 1)
+    disk_rate = on_no_card ** (d.skew - LEAST_SKEW) * on_disk**LEAST_SKEW
 
     share = _CPU_SHARE_OF_BANDWIDTH if info.is_host else _CARD_SHARE_OF_BANDWIDTH
     decode = (d.weights + d.routed + d.state_read) / (share * speeds.bandwidth)
@@ -86,7 +89,10 @@ def costs_on(candidate: Candidate, computer: Computer, demands: Demands, context
         roads = speeds.link + (0 if wishes.reproducible else pc.cpu.bandwidth)
         decode += miss_rate * d.routed / roads
         decode += _HANDOFF_SECONDS * d.layers * (1 - (1 - miss_rate) ** d.choices)
-        decode += _SEGMENT_SECONDS * d.layers * (cached < 1) * (wishes.handoff == "segments")
+        segments = 2 if helper else wishes.handoff == "segments"
+        decode += _SEGMENT_SECONDS * d.layers * (cached < 1) * segments
+        if helper:
+            decode += ((1 - cached) ** d.skew - miss_rate) * d.routed / (share * helper.bandwidth)
         decode += ~pages_here * (d.state_read - 2 * d.state_per_sequence) / speeds.link
     crossing = 2 * d.boundary_bytes / remote.network if remote else 0  # in, and out again
     decode += crossing + (remote.round_trip if remote else 0)
