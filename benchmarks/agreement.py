@@ -58,7 +58,7 @@ def median_error(actual: NDArray[np.float32], expected: NDArray[np.float32]) -> 
     return float(np.median(((actual - expected) ** 2).sum(1) / (expected**2).sum(1)))
 
 
-def run(stage: Stage, tokens: list[int], prompt: int) -> tuple[Logits, str]:
+def run(pipeline: Pipeline, tokens: list[int], prompt: int) -> tuple[Logits, str]:
     """The logits of the prompt and of single steps, and where the steps' experts ran."""
 
     def logits(start: int, end: int) -> NDArray[np.float32]:
@@ -67,12 +67,11 @@ def run(stage: Stage, tokens: list[int], prompt: int) -> tuple[Logits, str]:
         assert result.logits is not None
         return result.logits
 
-    with closing(Pipeline([stage])) as pipeline:
-        read = logits(0, prompt)
-        pipeline.settle()
-        before = pipeline.counts()
-        decoded = np.concatenate([logits(at, at + 1) for at in range(prompt, len(tokens))])
-        return (read, decoded), str(vars(pipeline.counts() - before))
+    read = logits(0, prompt)
+    pipeline.settle()
+    before = pipeline.counts()
+    decoded = np.concatenate([logits(at, at + 1) for at in range(prompt, len(tokens))])
+    return (read, decoded), str(vars(pipeline.counts() - before))
 
 
 def compare(model: nn.Model, card: Device, cpu: Device, args: argparse.Namespace) -> float:
@@ -80,15 +79,16 @@ def compare(model: nn.Model, card: Device, cpu: Device, args: argparse.Namespace
     tokens = np.fromfile(args.tokens, "<i4")[: args.prompt + args.decode].tolist()
     host = Host(cpu, args.threads, find_cache_policy("frequency").create)
 
-    def stage(device: Device, share: float | None) -> Stage:
+    def run_on(device: Device, share: float | None) -> tuple[Logits, str]:
         wishes = Wishes(expert_cache=share, context=len(tokens), chunk=args.prompt)
-        layers = range(len(model.blocks))
-        return Stage(plan_stage(model, layers, Machine.around(device), wishes), device, host)
+        plan = plan_stage(model, range(len(model.blocks)), Machine.around(device), wishes)
+        with closing(Pipeline([Stage(plan, device, host)])) as pipeline:
+            return run(pipeline, tokens, args.prompt)
 
-    expected, _ = run(stage(cpu, None), tokens, args.prompt)
+    expected, _ = run_on(cpu, None)
     worst = 0.0
     for share in SHARES:
-        actual, roads = run(stage(card, share), tokens, args.prompt)
+        actual, roads = run_on(card, share)
         prompt, decode = map(median_error, actual, expected)
         print(f"  {share:4.0%} cached: prompt {prompt:.1e}, decode {decode:.1e}  {roads}")
         worst = max(worst, prompt, decode)

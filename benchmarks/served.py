@@ -38,8 +38,8 @@ class Timed:
 
 
 class Served:
-    def __init__(self, port: int, tokens: Path, deadline: float) -> None:
-        self.port, self._deadline = port, deadline
+    def __init__(self, pid: int, port: int, tokens: Path, deadline: float) -> None:
+        self.pid, self.port, self._deadline = pid, port, deadline
         self._stream: list[int] = np.fromfile(tokens, "<i4").tolist()
 
     def time(self, asks: Sequence[Ask]) -> Timed:
@@ -89,7 +89,7 @@ def serving(arguments: Sequence[object], tokens: Path, deadline: float) -> Itera
     with log.open("w") as output:
         process = subprocess.Popen(command, env=os.environ | variables, stderr=output)
     try:
-        yield Served(_port_when_ready(process, log, deadline), tokens, deadline)
+        yield Served(process.pid, _port_when_ready(process, log, deadline), tokens, deadline)
     finally:
         process.terminate()
         try:
