@@ -6,6 +6,7 @@ A long prompt, then turns that each add some tokens and get a reply, from a cold
 import argparse
 import sys
 import tempfile
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,13 +16,14 @@ import numpy as np
 
 from . import files
 from .ballast import drop_cached_pages, ram_limited_to
+from .card import Card, VramGauge
 from .children import BenchmarkError, PeerProcess
 from .served import Ask, serving
 from .synth import token_file
 from .workloads import MIB, ModelFile, PeerSetting
 
-Turns = list[tuple[float, float]]
-"""The seconds to each one's first token, and those of the rest of its reply."""
+Turn = tuple[float, float]
+"""The seconds to its first token, and those of the rest of its reply."""
 
 
 @dataclass(frozen=True)
@@ -33,21 +35,17 @@ class Session:
     reply: int
 
 
-def time_esker(session: Session, args: argparse.Namespace) -> Turns:
+def time_esker(session: Session, args: argparse.Namespace) -> Generator[Turn, None, None]:
     options = [session.model, "--backend", args.backend, "--draft", "none", "--parallel", 1]
     options += ["--threads", args.threads, "--context", args.context]
     options += ["--vram", f"{args.vram}MiB"] if args.backend != "cpu" else []
     with serving(options, session.tokens, args.deadline) as server:
-        return [
-            (
-                server.time([Ask(0, length, 1)]).seconds,
-                server.time([Ask(0, length + 1, session.reply)]).seconds,
-            )
-            for length in session.prompts
-        ]
+        for length in session.prompts:
+            first = server.time([Ask(0, length, 1)]).seconds
+            yield first, server.time([Ask(0, length + 1, session.reply)]).seconds
 
 
-def time_peer(session: Session, args: argparse.Namespace) -> Turns:
+def time_peer(session: Session, args: argparse.Namespace) -> Generator[Turn, None, None]:
     on_card, setting = args.backend != "cpu", str(args.peer)
     with closing(PeerProcess(args.peer_python, args.deadline)) as peer:
         peer.ask("load", path=str(session.model), on_card=on_card, host_experts=on_card, pins=False)
@@ -58,18 +56,24 @@ def time_peer(session: Session, args: argparse.Namespace) -> Turns:
             return float(peer.ask("feed", **given)["seconds"])
 
         starts = [0, *(length + session.reply for length in session.prompts)]
-        return [
-            (seconds(start, end, end - start), seconds(end, end + session.reply, 1))
-            for start, end in zip(starts, session.prompts, strict=False)
-        ]
+        ends = session.prompts[: 1 + (args.peer_turns or args.turns)]
+        for start, end in zip(starts, ends, strict=False):
+            yield seconds(start, end, end - start), seconds(end, end + session.reply, 1)
 
 
-def describe(engine: str, turns: Turns, reply: int) -> str:
-    firsts, replies = zip(*turns, strict=True)
-    return (
+def report(engine: str, turns: Generator[Turn, None, None], args: argparse.Namespace) -> None:
+    gauge, done = VramGauge(Card() if args.backend == "cuda" else None), list[Turn]()
+    with gauge.watching(), closing(turns):
+        for turn in turns:
+            done.append(turn)
+            print(f"  {turn[0]:.2f} s, and {turn[1]:.2f} s for the reply", flush=True)
+    firsts, replies = zip(*done, strict=True)
+    print(
         f"{engine:10} first token after {firsts[0]:.1f} s, then {median(firsts[1:]):.2f} s a turn;"
-        f" decodes {reply * len(turns) / sum(replies):.1f} tokens/s;"
-        f" {sum(firsts) + sum(replies):.0f} s in all"
+        f" decodes {args.turn[1] * len(done) / sum(replies):.1f} tokens/s;"
+        f" {len(done) - 1} turns in {sum(firsts) + sum(replies):.0f} s;"
+        f" {gauge.peak / MIB:.0f} MiB of VRAM",
+        flush=True,
     )
 
 
@@ -90,9 +94,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--peer", type=PeerSetting.parse, default="chunk=2048,cache=3072", help="as for compare")
     add("--peer-python", default=sys.executable, help="a Python that has llama-cpp-python")
     add("--deadline", type=float, default=600, metavar="SECONDS", help="for a load or a turn")
+    add("--peer-turns", type=int, help="fewer for llama.cpp, whose turns may take minutes")
     args = parser.parse_args()
-    if min(args.prompt, args.turns, *args.turn) < 2:
-        parser.error("--prompt, --turns and --turn must be at least 2")
+    if min(args.prompt, args.turns, *args.turn, args.peer_turns or 2) < 2:
+        parser.error("--prompt, --turns, --turn and --peer-turns must be at least 2")
     return args
 
 
@@ -107,7 +112,7 @@ def main() -> None:
         np.resize(stream, prompts[-1] + session.reply + 1).tofile(session.tokens)
         for engine, time_session in (("esker", time_esker), ("llama.cpp", time_peer)):
             drop_cached_pages(model)
-            print(describe(engine, time_session(session, args), session.reply), flush=True)
+            report(engine, time_session(session, args), args)
 
 
 if __name__ == "__main__":
