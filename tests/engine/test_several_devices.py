@@ -1,12 +1,19 @@
 """The stand-in card has the CPU's kernels, so every split must give the CPU's very bits."""
 
 import threading
+import time
+from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from esker.device import API_VERSION, Backend
+from esker.engine.messages import Batch, Result, Span
+from esker.engine.relay import Relay
 from esker.errors import DeviceError
+from esker.experts import ExpertCounts
+from esker.host.times import Times
 from esker.placement.plan import Handoff
 from esker_conformance.tiny import some_tokens
 from tests.api.rig import MIB, Card, plugin
@@ -101,10 +108,9 @@ def test_a_stage_that_fails_fails_the_request(failing):
     assert reading.finish_reason == "error"
 
 
-def test_each_stage_holds_only_its_own_and_two_on_one_card_use_segments(cards):
+def test_each_stage_holds_only_its_own(cards):
     with split(**SPLITS["one card twice"]) as runtime:
         stages = runtime.plan.stages
-        assert {stage.handoff for stage in stages} == {Handoff.SEGMENTS}
         assert sorted(stage.budget for stage in stages) == [20 * MIB, 30 * MIB]
         for stage, opened in zip(stages, runtime.used, strict=True):
             assert opened.device.allocated == sum(stage.bytes.values())
@@ -138,3 +144,44 @@ def test_an_option_may_name_its_backend():
 def test_mistakes(options, words):
     with one_line_error(words), split(**options):
         pass
+
+
+@pytest.mark.parametrize(
+    ("second", "handoff", "at_once"),
+    [
+        ("card:0", Handoff.DOORBELLS, 1),
+        ("card:0", Handoff.SEGMENTS, 2),
+        ("card:1", Handoff.DOORBELLS, 2),
+    ],
+)
+def test_nothing_runs_on_a_card_beside_a_graph_that_waits(second, handoff, at_once):
+    working, seen = threading.Semaphore(2), []
+
+    def step(batch):
+        with working:
+            time.sleep(0.1)
+            seen.append(2 - working._value)
+        return Result()
+
+    def stage(device):
+        plan = SimpleNamespace(device=device, handoff=handoff)
+        return SimpleNamespace(
+            plan=plan, step=step, uses_cpu=lambda _: False, counts=ExpertCounts, times=Times
+        )
+
+    with closing(Relay([stage("card:0"), stage(second)])) as relay:
+        for _ in range(4):
+            relay.start(Batch((Span.of(0, [1], 0, 1),)))
+    assert (max(seen), len(seen), relay.overlaps_windows) == (at_once, 8, at_once > 1)
+
+
+def test_two_drivers_of_one_card_may_not_use_doorbells(monkeypatch):
+    def open_card(choice, *_):
+        return Card(backend=choice.backend, identity="0000:01:00.0"), set()
+
+    monkeypatch.setattr("esker.api.hardware.open_checked", open_card)
+    devices = ["card:0=20MiB", "opencl:0=20MiB"]
+    with one_line_error("Two drivers"), split(device=devices, handoff="doorbells"):
+        pass
+    with split(device=devices) as runtime:
+        assert {each.candidate.wishes.handoff for each in runtime.used} == {"segments"}

@@ -186,21 +186,25 @@ def _helped(opened: Opened, by: Candidate) -> Opened:
 
 
 def _sharing_cards(opened: list[Opened]) -> list[Opened]:
-    """Stages on one card need budgets, and segments: a waiting graph would hold up the other."""
+    """Stages on one card need budgets. Under two drivers they also need segments."""
     result = []
     for each in opened:
         info = each.device.info
         twins = [other for other in opened if other.device.info.card == info.card]
         if len(twins) > 1 and not info.is_host:
             budgets = [twin.candidate.wishes.vram or 0 for twin in twins]
-            if not all(budgets) or each.candidate.wishes.handoff == "doorbells":
+            if not all(budgets):
                 raise EskerError(
-                    f"{info.label} is named twice. Give each a budget, like {info.label}=4GiB,"
-                    " and leave out --handoff."
+                    f"{info.label} is named twice. Give each a budget, like {info.label}=4GiB."
                 )
             if sum(budgets) > (free := max(twin.device.info.free_memory for twin in twins)):
                 raise MemoryBudgetError(
                     f"{info.label} has only {format_size(free)} free. Lower its budgets."
+                )
+        if any(twin.device.info.backend != info.backend for twin in twins) and not info.is_host:
+            if each.candidate.wishes.handoff == "doorbells":
+                raise EskerError(
+                    f"Two drivers share the card of {info.label}. Leave out --handoff."
                 )
             wishes = replace(each.candidate.wishes, handoff="segments")
             each = replace(each, candidate=replace(each.candidate, wishes=wishes))

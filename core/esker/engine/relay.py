@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ..experts import ExpertCounts
 from ..host.times import Times
+from ..placement.plan import Handoff, StagePlan
 from ..tensor import WINDOW_ROWS
 from .messages import Batch, Result
 from .stage import Stage
@@ -36,6 +37,12 @@ class Passage:
     ended: float = field(default_factory=time.perf_counter)
 
 
+def _waits_on_a_shared_card(plans: Sequence[StagePlan]) -> bool:
+    """Another stage's call to the driver could deadlock against a graph that waits for the host."""
+    devices = [plan.device for plan in plans]
+    return any(p.handoff is Handoff.DOORBELLS and devices.count(p.device) > 1 for p in plans)
+
+
 class Relay:
     def __init__(self, stages: Sequence[Stage]) -> None:
         self._stages = stages
@@ -43,8 +50,10 @@ class Relay:
         self._last: Future[Passage] | None = None
         # Hand-offs share the pool by themselves, but would time out behind a stage's own ops.
         has_own_ops = any(stage.uses_cpu(WINDOW_ROWS + 1) for stage in stages)
-        self._cpu = threading.Lock() if has_own_ops else nullcontext()
-        self.overlaps_windows = not (has_own_ops and all(stage.uses_cpu(1) for stage in stages))
+        self._take_turns = _waits_on_a_shared_card([stage.plan for stage in stages])
+        self._turn = threading.Lock() if has_own_ops or self._take_turns else nullcontext()
+        all_need_cpu = has_own_ops and all(stage.uses_cpu(1) for stage in stages)
+        self.overlaps_windows = not (self._take_turns or all_need_cpu)
 
     def start(self, batch: Batch) -> Future[Passage]:
         """It follows the batches that were started before."""
@@ -83,7 +92,7 @@ class Relay:
 
     def _step(self, stage: Stage, batch: Batch, earlier: Future[Passage]) -> Passage:
         before = earlier.result()
-        with self._cpu if stage.uses_cpu(batch.rows) else nullcontext():
+        with self._turn if self._take_turns or stage.uses_cpu(batch.rows) else nullcontext():
             started, counts, times = time.perf_counter(), stage.counts(), stage.times()
             result = through(stage, batch, before.result)
         own = (stage.times() - times).within(time.perf_counter() - started)
