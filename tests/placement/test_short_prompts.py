@@ -6,6 +6,7 @@ from esker.engine.stage import Stage
 from esker.experts.costs import NEVER_PULL, MissCosts
 from esker.nn.model import trace_layers
 from esker.placement.misses import absent_in_use, miss_rate, rows_faster_in_windows
+from esker.placement.speed import TYPICAL_TURN
 from esker_conformance.tiny import some_tokens
 from tests.engine.traffic import cold, finish, job, serving
 from tests.placement.published import header_only
@@ -18,7 +19,7 @@ def banks_of(build):
 
 def test_distinct_misses_are_those_of_a_simulation():
     bank, cached, rng = banks_of("qwen4exp:Q2_0")[0], 0.25, np.random.default_rng(0)
-    chance = bank.top_k * miss_rate(cached) / 384
+    chance = bank.top_k * miss_rate(bank, cached) / 384
     for rows in (1, 32, 500):
         simulated = (rng.random((200, rows, 384)) < chance).any(axis=1).sum(axis=1).mean()
         assert absent_in_use(bank, cached, rows) == pytest.approx(simulated, rel=0.1)
@@ -30,7 +31,8 @@ def test_windows_go_further_with_sparse_routing_and_a_slow_link():
         return rows_faster_in_windows(banks, [costs] * len(banks), 0.25)
 
     fast, slow = MissCosts(30e-6, 45e-6, 5e-6), MissCosts(120e-6, 45e-6, 5e-6)
-    assert rows("qwen3moe", fast) < rows("qwen4exp:Q2_0", fast) < rows("qwen4exp:Q2_0", slow) < 400
+    assert rows("qwen3moe", fast) < rows("qwen4exp:Q2_0", fast) < rows("qwen4exp:Q2_0", slow)
+    assert rows("qwen4exp:Q2_0", slow) < TYPICAL_TURN[0]
     assert rows("qwen4exp:Q2_0", NEVER_PULL) == 0
 
 

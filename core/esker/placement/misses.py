@@ -7,7 +7,7 @@ from ..experts.costs import MissCosts
 from ..tensor import WINDOW_ROWS, ExpertBank
 
 LEAST_SKEW = 2
-"""Also that of a new topic, and of the seldom used experts that are left to the disk."""
+"""Also that of the seldom used experts that are left to the disk."""
 
 _FULL_WINDOW_LAYER_SECONDS = 5e-4
 """What a layer takes beside its misses."""
@@ -18,9 +18,9 @@ def skew(bank: ExpertBank) -> float:
     return max(LEAST_SKEW, bank.count / bank.top_k / 10)
 
 
-def miss_rate(cached: float) -> float:
-    """Of a prompt, whose topic may be new to a cache that has that share of the experts."""
-    return math.pow(1 - min(cached, 1), LEAST_SKEW)
+def miss_rate(bank: ExpertBank, cached: float) -> float:
+    """With that share of the experts in the cache."""
+    return math.pow(1 - min(cached, 1), skew(bank))
 
 
 def absent_in_use(bank: ExpertBank, cached: float, rows: int) -> float:
@@ -28,7 +28,7 @@ def absent_in_use(bank: ExpertBank, cached: float, rows: int) -> float:
     absent = bank.count * (1 - cached)
     if absent <= 0:
         return 0
-    each_row = min(1, bank.top_k * miss_rate(cached) / absent)
+    each_row = min(1, bank.top_k * miss_rate(bank, cached) / absent)
     return absent * (1 - (1 - each_row) ** rows)
 
 
@@ -43,7 +43,7 @@ def rows_faster_in_windows(
         chunk += bank.count * (1 - cached) * cost.pull
         window += _FULL_WINDOW_LAYER_SECONDS
         if missed := absent_in_use(bank, cached, WINDOW_ROWS):
-            rows_each = WINDOW_ROWS * bank.top_k * miss_rate(cached) / missed
+            rows_each = WINDOW_ROWS * bank.top_k * miss_rate(bank, cached) / missed
             cpu = cost.cpu + (rows_each - 1) * cost.cpu_extra_row
             window += missed * cost.pull * cpu / (cost.pull + cpu)
     return int(chunk / window) * WINDOW_ROWS
