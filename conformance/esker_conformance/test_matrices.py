@@ -100,6 +100,13 @@ def test_matmul_of_several_matrices(device, rng, rows):
     matmul_case(rng, kinds, rows, 1280, [65, 31, 33, 40, 47, 30]).check(device)
 
 
+@pytest.mark.parametrize("rows", [4, 33, 150])
+def test_matmul_of_few_long_rows(device, rng, rows):
+    """As for a router. A backend may share each sum out."""
+    kinds = ["BF16", "Q4_K", "BF16", "Q4_K", "BF16"]
+    matmul_case(rng, kinds, rows, 10496, [70, 33, 1, 5, 130], 1 / 6).check(device)
+
+
 @every_type
 def test_matmul_rows_are_independent(device, rng, kind):
     case = matmul_case(rng, [kind], 13, awkward_width(kind, long=True), [50])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from esker_simt import Override, Tiling
@@ -10,6 +11,7 @@ OWN_KERNELS = Path(__file__).with_name("kernels")
 _OLDEST = 80
 
 
+@cache
 def _own(portable: Tiling, tile: int, threads: int) -> Tiling:
     file = OWN_KERNELS / portable.source.path.with_suffix(".cu").name
     return Tiling(replace(portable.source, file=str(file)), tile, threads)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from pathlib import Path
 
 KERNELS = Path(__file__).with_name("kernels")
@@ -30,7 +31,7 @@ class Source:
     def of(cls, file: str, **defines: object) -> "Source":
         return cls(file, tuple(defines.items()))
 
-    @property
+    @cached_property
     def path(self) -> Path:
         return KERNELS / self.file
 

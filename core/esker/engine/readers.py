@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..experts import ExpertCounts
 from ..placement.plan import PromptPlan
-from ..tensor import WINDOW_ROWS
+from ..tensor import WINDOW_ROWS, Program
 from . import inputs
 from .buffers import Buffers
 from .messages import Batch, Draw, Result
@@ -43,6 +43,12 @@ class _Reader:
         return Result(self._sampled[:draws].tolist(), logits)
 
 
+def _commit_of(window: Program) -> Program:
+    """Their inputs are kept, so any order will do. In this one, many can run at once."""
+    recurrent = (op for op in window.ops if op.recurrent)
+    return replace(window, ops=tuple(sorted(recurrent, key=lambda op: type(op).__name__)))
+
+
 class WindowReader(_Reader):
     def __init__(self, buffers: Buffers, experts: Experts) -> None:
         super().__init__(buffers)
@@ -53,11 +59,11 @@ class WindowReader(_Reader):
         )
         self._swapped = ExpertCounts()
         self._hidden = None
-        if self._is_last and buffers.gives("hidden"):  # pinned, so it costs no wait of its own
+        if buffers.gives("hidden"):  # pinned, so it costs no wait of its own
             outputs = (half.program.outputs for half in buffers.halves)
             width = next(each["hidden"].width for each in outputs if "hidden" in each)
             self._hidden = self._session.pinned(np.float32, WINDOW_ROWS, width)
-        again = ((half, half.program.only(lambda op: op.recurrent)) for half in buffers.halves)
+        again = ((half, _commit_of(half.program)) for half in buffers.halves)
         self._commits = [half.compile(program) for half, program in again if program.ops]
 
     @property
@@ -76,16 +82,16 @@ class WindowReader(_Reader):
         if self._swaps is not None:
             buffers.fetch("swaps", self._swaps)
         kept = None
-        if batch.keep_hidden and self._hidden is not None:
+        if (batch.keep_hidden or not self._is_last) and self._hidden is not None:
             buffers.fetch("hidden", kept := self._hidden[: batch.rows])
         self.body.finish(self._session.device.record())
         if self._swaps is not None:
             self._swapped += ExpertCounts(swapped=int(self._swaps[: batch.rows].sum()))
         routes = self._routes(batch.rows)
-        if not self._is_last:
-            return Result(hidden=buffers.read("hidden", batch.rows), routes=routes)
-        result = self._result(len(wanted), batch.keep_logits)
         hidden = None if kept is None else kept.copy()
+        if not self._is_last:
+            return Result(hidden=hidden, routes=routes)
+        result = self._result(len(wanted), batch.keep_logits)
         return (
             replace(result, hidden=hidden, routes=routes) if routes or batch.keep_hidden else result
         )

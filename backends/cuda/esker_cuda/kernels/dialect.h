@@ -99,3 +99,17 @@ DEV void look_up_nibbles(Words table, u32 packed, u32* of_low, u32* of_high) {
   *of_low = permute(found[0], found[1], 0x6420);
   *of_high = permute(found[0], found[1], 0x7531);
 }
+
+#define TRANSPOSE_BYTES transpose_bytes
+DEV void transpose_bytes(u32* rows) {
+  u32 woven[4];
+  UNROLL for (int i = 0; i < 4; i++) {
+    woven[i] = permute(rows[i & 2], rows[i | 1], i % 2 ? 0x7362 : 0x5140);
+  }
+  UNROLL for (int i = 0; i < 4; i++) {
+    rows[i] = permute(woven[i / 2], woven[2 + i / 2], i % 2 ? 0x7632 : 0x5410);
+  }
+}
+
+// The compiler would take the sum apart again, and repeat it in every turn of a loop.
+#define KEEP_WHOLE(pointer) asm("" : "+l"(pointer))

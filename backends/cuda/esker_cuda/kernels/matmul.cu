@@ -10,30 +10,39 @@
 struct Task {
   Matrix matrix;
   int rows, end;  // of this tile, and where the next one starts
+  int first_group, last_group;
   int input_rows[TILE], output_rows[TILE];
 };
 
+// All loads come first, so that they wait for memory together, and beside the last turn's products.
 DEV void stage_turn(Operands in, const Task& task, int first, Staged& staged) {
   const int thread = fresh_thread(), step = thread % STEP;
-  const int group = least(first + step, in.groups - 1);
-  UNROLL for (int part = 0; part < TILE * STEP / THREADS; part++) {
-    const int at = (part * THREADS + thread) / STEP,
-              column = least(task.matrix.first + at, task.matrix.n - 1);
-    const Weights w = unpack(task.matrix.start + (u64)column * in.row_bytes, group, in.codebook);
-    const Inputs x = load_inputs(in, (u64)task.input_rows[at] * in.groups + group);
-    stage(staged, at, step, first + step < in.groups, w, x);
+  const int group = least(first + step, task.last_group);
+  constexpr int PARTS = TILE * STEP / THREADS;
+  Weights w[PARTS];
+  Inputs x[PARTS];
+  UNROLL for (int part = 0; part < PARTS; part++) {
+    const int at = (part * THREADS + thread) / STEP;
+    const int column = least(task.matrix.first + at, task.matrix.n - 1);
+    w[part] = unpack(task.matrix.start + (u64)column * in.row_bytes, group, in.codebook);
+    x[part] = load_inputs(in, (u64)task.input_rows[at] * in.groups + group);
+  }
+  SYNC();
+  UNROLL for (int part = 0; part < PARTS; part++) {
+    const int at = (part * THREADS + thread) / STEP;
+    stage(staged, at, step, first + step <= task.last_group, w[part], x[part]);
   }
 }
 
 DEV void multiply_tile(Operands in, const Task& task, float scale) {
   SHARED(Staged, staged, 1);
   Sums sums = {};
-  UNROLL_BY(1) for (int first = 0; first < in.groups; first += STEP) {
-    SYNC();
+  SYNC();
+  UNROLL_BY(1) for (int first = task.first_group; first <= task.last_group; first += STEP) {
     stage_turn(in, task, first, *staged);
     SYNC();
     if (first_row_of_warp(fresh_thread()) >= task.rows) continue;
-    multiply_staged(*staged, least(STEP, in.groups - first), task.rows, sums);
+    multiply_staged(*staged, least(STEP, task.last_group + 1 - first), task.rows, sums);
   }
 
   const int thread = fresh_thread();
@@ -50,15 +59,19 @@ DEV void multiply_tile(Operands in, const Task& task, float scale) {
 }
 
 KERNEL(matmul, THREADS, const u8* values, const float* scales, const u8* codebook, int groups,
-       int row_bytes, int rows, float scale, const u8* matrix, float* out, int n, const u8* matrix2,
-       float* out2, int n2, const u8* matrix3, float* out3, int n3) {
+       int row_bytes, int rows, float scale, int slice_groups, const u8* matrix, float* out, int n,
+       const u8* matrix2, float* out2, int n2, const u8* matrix3, float* out3, int n3) {
   SHARED(Task, task, 1);
+  const Slice slice = slice_of_block(TILE, rows, groups, slice_groups);
   if (TID == 0) {
     task->matrix = matrix_of_block(TILE, matrix, out, n, matrix2, out2, n2, matrix3, out3, n3);
-    task->rows = least(TILE, rows - BID_Y * TILE);
+    task->rows = least(TILE, rows - slice.first_row);
+    task->first_group = slice.begin, task->last_group = slice.end - 1;
   }
-  if (TID < TILE)
-    task->input_rows[TID] = task->output_rows[TID] = least(BID_Y * TILE + TID, rows - 1);
+  if (TID < TILE) {
+    task->input_rows[TID] = least(slice.first_row + TID, rows - 1);
+    task->output_rows[TID] = slice.first_result + TID;
+  }
   multiply_tile({values, scales, codebook, groups, row_bytes}, *task, scale);
 }
 
@@ -67,7 +80,10 @@ KERNEL(expert_matmul, THREADS, const u8* values, const float* scales, const u8* 
        int part, int pairs_per_input, float* out, int n) {
   SHARED(Task, task, 1);
   if (!table[3 * BID_Y + part]) return;
-  if (TID == 0) task->matrix = {(const u8*)table[3 * BID_Y + part], out, n, BID_X * TILE};
+  if (TID == 0) {
+    task->matrix = {(const u8*)table[3 * BID_Y + part], out, n, BID_X * TILE};
+    task->first_group = 0, task->last_group = groups - 1;
+  }
   for (int first = 0; first < counts[BID_Y]; first = task->end) {
     const int thread = fresh_thread(), count = least(TILE, counts[BID_Y] - first);
     SYNC();

@@ -15,7 +15,7 @@ struct Staged {
 };
 
 // Rounds the values, and leaves in them what the rounding lost.
-DEV uint4 take_term(Octet& values) {
+DEV uint4 take_term(Octet& values, u32 mask) {
   u32 pairs[4];
   UNROLL for (int i = 0; i < 4; i++) {
     float* two = values.part[i / 2].v + 2 * (i % 2);
@@ -23,15 +23,15 @@ DEV uint4 take_term(Octet& values) {
     two[0] -= as_float(pairs[i] << 16);
     two[1] -= as_float(pairs[i] & 0xffff0000u);
   }
-  return {pairs[0], pairs[1], pairs[2], pairs[3]};
+  return {pairs[0] & mask, pairs[1] & mask, pairs[2] & mask, pairs[3] & mask};
 }
 
 DEV void stage(Staged& staged, int at, int step, bool live, Weights w, Inputs x) {
-  const uint4 zeros = {};
+  const u32 mask = live ? ~0u : 0u;  // a branch would make each load wait for the one before
   UNROLL for (int term = 0; term < 2; term++) {
     if (term < WEIGHT_TERMS)
-      staged.weights[term][step / 2].halves[step % 2][at] = live ? take_term(w) : zeros;
-    staged.inputs[term][step / 2].halves[step % 2][at] = live ? take_term(x) : zeros;
+      staged.weights[term][step / 2].halves[step % 2][at] = take_term(w, mask);
+    staged.inputs[term][step / 2].halves[step % 2][at] = take_term(x, mask);
   }
 }
 

@@ -1,20 +1,21 @@
-// A causal filter for each column. A thread has four columns, for up to RUN rows of one sequence.
+// A causal filter for each column. A thread has four columns, for some of RUN rows of a sequence.
 #include "sequence_rows.h"
 
 #define RUN 32  // no filter reaches further, so only a sequence's first block reads its state
 #define TAPS 4
-#define FILTER_THREADS 64
+#define QUADS 64  // of columns in a block
+#define ROWS_AT_ONCE (THREADS / QUADS)
 
 // A window has a block for each row, of which a sequence's first does all its rows. A prompt has
 // one for every RUN rows. The result is cut into up to three parts.
-KERNEL(convolution, FILTER_THREADS, GLOBAL const float* x, GLOBAL const int* positions,
+KERNEL(convolution, THREADS, GLOBAL const float* x, GLOBAL const int* positions,
        GLOBAL const int* sequences, GLOBAL const int* settled, int count, GLOBAL const u64* states,
        int offset, GLOBAL const float* taps, int length, int dilation, int with_silu, int width,
        GLOBAL float* out, int n, GLOBAL float* out2, int n2, GLOBAL float* out3, int n3) {
   const Rows rows = {positions, sequences, settled, count};
   const bool is_prompt = count > RUN;
-  const int column = 4 * (BID_X * FILTER_THREADS + TID), first = is_prompt ? 0 : BID_Y;
-  if (column >= width) return;
+  const int wanted = 4 * (BID_X * QUADS + TID % QUADS), column = least(wanted, width - 4);
+  const int first = is_prompt ? 0 : BID_Y, own_row = wanted < width ? TID / QUADS : RUN;
   Floats weights[TAPS];  // the newest first
   UNROLL for (int tap = 0; tap < TAPS; tap++) {
     weights[tap] = tap < length ? load4(taps + (length - 1 - tap) * width + column) : splat(0.0f);
@@ -29,7 +30,7 @@ KERNEL(convolution, FILTER_THREADS, GLOBAL const float* x, GLOBAL const int* pos
   if (place >= n) place -= n, out = out2, n = n2;
   if (place >= n) place -= n, out = out3, n = n3;
 
-  for (int row = own; row < end; row++) {
+  UNROLL_BY(1) for (int row = own + own_row; row < end; row += ROWS_AT_ONCE) {
     Floats values[TAPS], sum = splat(0.0f);
     UNROLL for (int tap = 0; tap < TAPS; tap++) {
       const int source = row - tap * dilation;
@@ -44,7 +45,10 @@ KERNEL(convolution, FILTER_THREADS, GLOBAL const float* x, GLOBAL const int* pos
     store4(out + (u64)row * n + place, sum);
   }
 
-  for (int row = greatest(first, kept - reach); own == first && row < kept; row++) {
+  if (own != first) return;
+  SYNC_GLOBAL();  // all have read the state
+  const int oldest = greatest(first, kept - reach);
+  UNROLL_BY(1) for (int row = oldest + own_row; row < kept; row += ROWS_AT_ONCE) {
     store4(state + (start + row) % reach * width, load4(x + (u64)row * width + column));
   }
 }

@@ -39,6 +39,10 @@ DEV float biased_product(const u32* a, const u32* b, int side) {
   return as_float((u32)total);
 }
 
+// A dialect with a byte permute has a faster one.
+#ifndef TRANSPOSE_BYTES
+#define TRANSPOSE_BYTES transpose_by_exchanges
+
 // Exchanges the bits of `a` above the mask with those of `b` under it.
 DEV void exchange(u32* a, u32* b, u32 mask, int distance) {
   const u32 first = *a, second = *b;
@@ -47,10 +51,11 @@ DEV void exchange(u32* a, u32* b, u32 mask, int distance) {
 }
 
 // Four words as rows of four bytes. Many weight rows share the cost.
-DEV void transpose(u32* q) {
+DEV void transpose_by_exchanges(u32* q) {
   UNROLL for (int i = 0; i < 2; i++) exchange(q + i, q + i + 2, 0x0000ffffu, 16);
   UNROLL for (int i = 0; i < 4; i += 2) exchange(q + i, q + i + 1, 0x00ff00ffu, 8);
 }
+#endif
 
 // `group` counts through all rows.
 DEV Inputs load_inputs(Operands in, u64 group) {
@@ -58,7 +63,7 @@ DEV Inputs load_inputs(Operands in, u64 group) {
   u32 both[2];
   read_eight_words(in.values + 32 * group, x.q);
   read_two_words((GLOBAL const u8*)(in.scales + 2 * group), both);
-  UNROLL for (int i = 0; TRANSPOSED && i < 8; i += 4) transpose(x.q + i);
+  UNROLL for (int i = 0; TRANSPOSED && i < 8; i += 4) TRANSPOSE_BYTES(x.q + i);
   x.scale = as_float(both[0]);
   x.sum[0] = as_float(both[1]);
 #if SCALES == 2

@@ -6,18 +6,11 @@
 
 #define FUSED_WIDTH 32  // hidden values in a block, which is what one int8 scale covers
 #define FUSED_TEAM (THREADS * COLUMNS / (2 * FUSED_WIDTH))
-#define MATVEC_TEAM 8
 #define MATVEC_THREADS 128
 
 // Null if the pair is dead or the expert absent.
 DEV GLOBAL const u8* matrix_of(GLOBAL const u64* table, int id, int part) {
   return (GLOBAL const u8*)(id < 0 ? 0 : table[3 * id + part]);
-}
-
-DEV void multiply_row(Operands in, GLOBAL const u8* columns[COLUMNS], int row, int team,
-                      float sums[1][COLUMNS]) {
-  sum_share(in, columns, &row, TID % team, team, sums);
-  UNROLL for (int c = 0; c < COLUMNS; c++) sums[0][c] = lane_sum(sums[0][c], team);
 }
 
 // For gate and up of one type. A team takes the same rows of both.
@@ -36,10 +29,12 @@ KERNEL(expert_gate_up, THREADS, GLOBAL const u8* values, GLOBAL const float* sca
   UNROLL for (int c = 0; c < COLUMNS; c++) {
     columns[c] = (c % 2 ? up : gate) + (BID_X * FUSED_WIDTH + own + c / 2) * row_bytes;
   }
-  float sums[1][COLUMNS];
-  multiply_row(in, columns, pair / top_k, FUSED_TEAM, sums);
+  const int row = pair / top_k;
+  float sums[COLUMNS];
+  sum_share(in, columns, &row, TID % FUSED_TEAM, FUSED_TEAM, sums);
   UNROLL for (int c = 0; c < COLUMNS; c += 2) {
-    if (TID % FUSED_TEAM == 0) hidden[own + c / 2] = silu(sums[0][c]) * sums[0][c + 1];
+    const float gated = lane_sum(sums[c], FUSED_TEAM), raised = lane_sum(sums[c + 1], FUSED_TEAM);
+    if (TID % FUSED_TEAM == 0) hidden[own + c / 2] = silu(gated) * raised;
   }
   SYNC();
 
@@ -53,16 +48,16 @@ KERNEL(expert_gate_up, THREADS, GLOBAL const u8* values, GLOBAL const float* sca
 KERNEL(expert_matvec, MATVEC_THREADS, GLOBAL const u8* values, GLOBAL const float* scales,
        GLOBAL const u8* codebook, int groups, int row_bytes, GLOBAL const int* ids,
        GLOBAL const u64* table, int part, int pairs_per_input, GLOBAL float* out, int n) {
-  const int pair = BID_Y, first = COLUMNS * ((BID_X * MATVEC_THREADS + TID) / MATVEC_TEAM);
+  const int pair = BID_Y, first = COLUMNS * ((BID_X * MATVEC_THREADS + TID) / SQUAD);
   GLOBAL const u8* matrix = matrix_of(table, ids[pair], part);
   if (!matrix) return;
 
   const Operands in = {values, scales, codebook, groups, row_bytes};
   GLOBAL const u8* columns[COLUMNS];
   find_columns(matrix, row_bytes, first, n, columns);
-  float sums[1][COLUMNS];
-  multiply_row(in, columns, pair / pairs_per_input, MATVEC_TEAM, sums);
-  UNROLL for (int c = 0; c < COLUMNS; c++) {
-    if (TID % MATVEC_TEAM == c && first + c < n) out[(u64)pair * n + first + c] = sums[0][c];
-  }
+  const int row = pair / pairs_per_input, column = first + FIRST_DEALT;
+  float sums[COLUMNS];
+  sum_share(in, columns, &row, TID % SQUAD, SQUAD, sums);
+  deal_sums(sums);
+  if (STORES_DEALT && column < n) out[(u64)pair * n + column] = sums[0];
 }

@@ -9,13 +9,13 @@
 #define STEP (THREADS / TILE)  // groups in shared memory at once
 
 // The thread stages `input_row`. Its sums are for rows TID / 16 + 16 i and columns TID % 16 + 16 j.
-DEV void multiply_tile(Operands in, Matrix matrix, int input_row, LOCAL Weights* weights,
-                       LOCAL Inputs* inputs, float sums[4][4]) {
+DEV void multiply_tile(Operands in, Matrix matrix, int input_row, int begin, int end,
+                       LOCAL Weights* weights, LOCAL Inputs* inputs, float sums[4][4]) {
   const int column = least(matrix.first + TID / STEP, matrix.n - 1);
   GLOBAL const u8* weight_row = matrix.start + (u64)column * in.row_bytes;
   UNROLL for (int i = 0; i < 16; i++) sums[i / 4][i % 4] = 0.0f;
 
-  for (int first = 0; first < in.groups; first += STEP) {
+  for (int first = begin; first < end; first += STEP) {
     const int group = least(first + TID % STEP, in.groups - 1);
     const Weights w = unpack(weight_row, group, in.codebook);
     const Inputs x = load_inputs(in, (u64)input_row * in.groups + group);
@@ -24,7 +24,7 @@ DEV void multiply_tile(Operands in, Matrix matrix, int input_row, LOCAL Weights*
     inputs[TID % STEP * TILE + TID / STEP] = x;
     SYNC();
 
-    for (int g = 0; g < least(STEP, in.groups - first); g++) {
+    for (int g = 0; g < least(STEP, end - first); g++) {
       Weights columns[4];
       UNROLL for (int j = 0; j < 4; j++) columns[j] = weights[g * TILE + TID % 16 + 16 * j];
       UNROLL for (int i = 0; i < 4; i++) {
@@ -44,17 +44,20 @@ DEV void store_sums(Matrix matrix, int row, float scale, const float* sums) {
 
 KERNEL(matmul, THREADS, GLOBAL const u8* values, GLOBAL const float* scales,
        GLOBAL const u8* codebook, int groups, int row_bytes, int rows, float scale,
-       GLOBAL const u8* matrix, GLOBAL float* out, int n, GLOBAL const u8* matrix2,
-       GLOBAL float* out2, int n2, GLOBAL const u8* matrix3, GLOBAL float* out3, int n3) {
+       int slice_groups, GLOBAL const u8* matrix, GLOBAL float* out, int n,
+       GLOBAL const u8* matrix2, GLOBAL float* out2, int n2, GLOBAL const u8* matrix3,
+       GLOBAL float* out3, int n3) {
   SHARED(Weights, weights, THREADS);
   SHARED(Inputs, inputs, THREADS);
   const Operands in = {values, scales, codebook, groups, row_bytes};
   const Matrix own = matrix_of_block(TILE, matrix, out, n, matrix2, out2, n2, matrix3, out3, n3);
   float sums[4][4];
-  multiply_tile(in, own, least(BID_Y * TILE + TID / STEP, rows - 1), weights, inputs, sums);
+  const Slice slice = slice_of_block(TILE, rows, groups, slice_groups);
+  const int staged = least(slice.first_row + TID / STEP, rows - 1);
+  multiply_tile(in, own, staged, slice.begin, slice.end, weights, inputs, sums);
   UNROLL for (int i = 0; i < 4; i++) {
-    const int row = BID_Y * TILE + TID / 16 + 16 * i;
-    if (row < rows) store_sums(own, row, scale, sums[i]);
+    const int row = TID / 16 + 16 * i;
+    if (slice.first_row + row < rows) store_sums(own, slice.first_result + row, scale, sums[i]);
   }
 }
 
@@ -74,7 +77,7 @@ KERNEL(expert_matmul, THREADS, GLOBAL const u8* values, GLOBAL const float* scal
   for (int first = 0; first < count; first += TILE) {
     float sums[4][4];
     const int staged = pairs[least(first + TID / STEP, count - 1)];
-    multiply_tile(in, matrix, staged / pairs_per_input, weights, inputs, sums);
+    multiply_tile(in, matrix, staged / pairs_per_input, 0, groups, weights, inputs, sums);
     UNROLL for (int i = 0; i < 4; i++) {
       const int member = first + TID / 16 + 16 * i;
       if (member < count) store_sums(matrix, pairs[member], 1.0f, sums[i]);

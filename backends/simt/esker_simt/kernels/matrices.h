@@ -24,3 +24,17 @@ DEV Matrix matrix_of_block(int per_block, GLOBAL const u8* matrix, GLOBAL float*
   }
   return own;
 }
+
+// A prompt's product with few tiles is cut along its sums, into slices of `slice_groups`. Each has
+// its own run of BID_Y and its own `rows` of the result, which `add_slices` then adds up.
+typedef struct {
+  int first_row, first_result;  // of the tile, in the input and in the result
+  int begin, end;               // its groups
+} Slice;
+
+DEV Slice slice_of_block(int tile, int rows, int groups, int slice_groups) {
+  const int tiles = (rows + tile - 1) / tile, index = BID_Y / tiles, row = BID_Y % tiles * tile;
+  const int begin = index * slice_groups;
+  const Slice own = {row, index * rows + row, begin, least(begin + slice_groups, groups)};
+  return own;
+}

@@ -6,7 +6,6 @@
 #include "team.h"
 
 #define MATVEC_THREADS (QUANTIZED ? 128 : 256)
-#define SQUAD 8  // a team is whole squads, whose sums meet by shuffles
 #define SQUADS (MATVEC_THREADS / SQUAD)
 
 // A block has `teams` of `team` threads, and `inverse` is 2^16 / team, rounded up. With
@@ -16,7 +15,7 @@ KERNEL(matvec, MATVEC_THREADS, GLOBAL const u8* values, GLOBAL const float* scal
        int teams, int inverse, int with_silu, GLOBAL const u8* matrix, GLOBAL float* out, int n,
        GLOBAL const u8* matrix2, GLOBAL float* out2, int n2, GLOBAL const u8* matrix3,
        GLOBAL float* out3, int n3) {
-  SHARED(float, partials, ROW_TILE* SQUADS* COLUMNS);
+  SHARED(float, partials, SQUADS* SUMS);
   const int per_block = COLUMNS * teams, own_team = TID * inverse >> 16;
   const Matrix own =
       matrix_of_block(per_block, matrix, out, n, matrix2, out2, n2, matrix3, out3, n3);
@@ -26,29 +25,26 @@ KERNEL(matvec, MATVEC_THREADS, GLOBAL const u8* values, GLOBAL const float* scal
   find_columns(own.start, row_bytes, own.first + COLUMNS * own_team, own.n, columns);
   int input_rows[ROW_TILE];
   UNROLL for (int r = 0; r < ROW_TILE; r++) input_rows[r] = least(BID_Y * ROW_TILE + r, rows - 1);
-  float sums[ROW_TILE][COLUMNS];
+  float sums[SUMS];
   sum_share(in, columns, input_rows, own_team < teams ? TID - own_team * team : groups, team, sums);
 
-  UNROLL for (int r = 0; r < ROW_TILE; r++) {
-    UNROLL for (int c = 0; c < COLUMNS; c++) {
-      const float sum = lane_sum(sums[r][c], SQUAD);
-      if (TID % SQUAD == 0) partials[(r * SQUADS + TID / SQUAD) * COLUMNS + c] = sum;
-    }
+  deal_sums(sums);
+  UNROLL for (int i = 0; i < OWN_SUMS; i++) {
+    if (STORES_DEALT) partials[TID / SQUAD * SUMS + FIRST_DEALT + i] = sums[i];
   }
   SYNC();
 
-  // A thread for each of the block's columns adds up its team's squads.
-  if (TID >= per_block || own.first + TID >= own.n) return;
-  const int squads = team / SQUAD, first = TID / COLUMNS * squads;
-  float totals[ROW_TILE] = {0.0f};
-  UNROLL_BY(4) for (int squad = first; squad < first + squads; squad++) {
-    UNROLL for (int r = 0; r < ROW_TILE; r++) {
-      totals[r] += partials[(r * SQUADS + squad) * COLUMNS + TID % COLUMNS];
-    }
-  }
-  UNROLL for (int r = 0; r < ROW_TILE; r++) {
-    const int row = BID_Y * ROW_TILE + r;
-    const float result = with_silu && own.out == out ? silu(scale * totals[r]) : scale * totals[r];
-    if (row < rows) own.out[(u64)row * own.n + own.first + TID] = result;
+  // A thread for each of the block's results adds up its team's squads.
+  const int squads = team / SQUAD;
+  UNROLL for (int i = 0; i < OWN_SUMS; i++) {
+    const int at = i * MATVEC_THREADS + TID, which = at % SUMS;
+    const int row = BID_Y * ROW_TILE + which / COLUMNS;
+    const int column = own.first + at / SUMS * COLUMNS + which % COLUMNS;
+    if (at >= teams * SUMS || row >= rows || column >= own.n) continue;
+    LOCAL const float* terms = partials + at / SUMS * squads * SUMS + which;
+    float total = 0.0f;
+    UNROLL_BY(4) for (int squad = 0; squad < squads; squad++) total += terms[squad * SUMS];
+    total *= scale;
+    own.out[(u64)row * own.n + column] = with_silu && own.out == out ? silu(total) : total;
   }
 }

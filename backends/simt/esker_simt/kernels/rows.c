@@ -122,3 +122,16 @@ KERNEL(splice, THREADS, GLOBAL const float* x, GLOBAL const float* rows, GLOBAL 
     store4(out + stream + column, load4(from + column));
   }
 }
+
+// BID_Y picks one of up to three results of `count` values. Its slices lie one after the other.
+KERNEL(add_slices, THREADS, int slices, GLOBAL const float* terms, GLOBAL float* out, int count,
+       GLOBAL const float* terms2, GLOBAL float* out2, int count2, GLOBAL const float* terms3,
+       GLOBAL float* out3, int count3) {
+  if (BID_Y == 1) terms = terms2, out = out2, count = count2;
+  if (BID_Y == 2) terms = terms3, out = out3, count = count3;
+  const int at = BID_X * THREADS + TID;
+  if (at >= count) return;
+  float sum = 0.0f;
+  UNROLL_BY(4) for (int slice = 0; slice < slices; slice++) sum += terms[slice * count + at];
+  out[at] = sum;
+}

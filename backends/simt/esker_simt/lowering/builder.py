@@ -74,14 +74,20 @@ class Builder:
         self._shared_end = self._end
         self._order = Order.NEXT
 
-    def begin_op(self) -> None:
+    def begin_op(self, *, beside_last: bool = False) -> None:
+        """`beside_last` is for ops of one launch and no workspace, as the last must have been."""
         self._end = self._shared_end
+        if beside_last:
+            self._order = Order.BESIDE_LAST
 
     def rows(self, tensor: Tensor) -> int:
         return self._rows[tensor.extent]
 
+    def most_rows(self, tensor: Tensor) -> int:
+        return self._program.capacity(tensor)
+
     def is_prompt(self, tensor: Tensor) -> bool:
-        return self._program.capacity(tensor) > WINDOW_ROWS
+        return self.most_rows(tensor) > WINDOW_ROWS
 
     def tiling(self, source: Source, tile: int) -> Tiling:
         """The vendor's override of this file if it has one, else the file itself."""

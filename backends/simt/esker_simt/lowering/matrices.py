@@ -3,14 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import accumulate
 
-from esker.tensor import BlockType, Tensor, Weight, fused, ops
+from esker.tensor import BlockType, Table, Tensor, Weight, fused, ops
 
 from ..launch import NULL, Source
-from .builder import Argument, Builder, blocks_for
+from .builder import THREADS, Argument, Builder, blocks_for
 from .registry import lists, lower_parts, lowers, parts_fit
 from .weight_types import TYPES, decodable, group_of, prompt_tiling, readable, row_of, source_for
 
+_ROWS = Source("rows.c")
 _MATRICES_PER_LAUNCH = 3
 _ROW_TILES = (1, 4)
 _MIXING_TYPES = ("F32", "F16", "BF16", "Q8_0")
@@ -18,6 +20,10 @@ _MIX_COLUMNS, _MOST_STREAMS = 32, 4
 _SQUAD = 8
 _MOST_TURNS = 5
 _LEAST_BUSY = 0.9
+_SUMS_AT_ONCE = 1 << 22
+"""Tiles with this many fill a large card."""
+_LEAST_SLICE, _SLICE_STEP = 32, 4
+"""In groups."""
 
 _Product = tuple[Weight, Tensor, int]
 
@@ -89,28 +95,56 @@ def _multiply(op: ops.MatMul, b: Builder, outs: Sequence[Tensor], *, with_silu: 
     for weight, out in zip(op.weights, outs, strict=True):
         by_type[weight.type].append((weight, out, out.width))
     inputs = {each: b.activations(op.x, each.quantized) for each in by_type}
+    launches = [
+        ((*inputs[each], *row_of(products[0][0], b), b.rows(op.x), float(op.scale)), some)
+        for each, products in by_type.items()
+        for first in range(0, len(products), _MATRICES_PER_LAUNCH)
+        for some in [products[first : first + _MATRICES_PER_LAUNCH]]
+    ]
+    if b.is_prompt(op.x):
+        partials = b.take(max(_slice_bytes(some, b) for _, some in launches))
+        for x, some in launches:
+            _prompt_products(x, some, partials, b)
+        return
     with b.side_by_side():
-        for block_type, products in by_type.items():
-            for first in range(0, len(products), _MATRICES_PER_LAUNCH):
-                some = products[first : first + _MATRICES_PER_LAUNCH]
-                x = *inputs[block_type], *row_of(some[0][0], b), b.rows(op.x), float(op.scale)
-                if b.is_prompt(op.x):
-                    _prompt_products(x, some, b)
-                else:
-                    _window_products(x, some, b, with_silu and some[0][1] is outs[0])
+        for x, some in launches:
+            _window_products(x, some, b, with_silu and some[0][1] is outs[0])
 
 
-def _padded(products: list[_Product]) -> list[Argument]:
-    arguments: list[Argument] = [argument for product in products for argument in product]
-    return arguments + [NULL, NULL, 0] * (_MATRICES_PER_LAUNCH - len(products))
+def _padded(triples: Sequence[tuple[Argument, Argument, int]]) -> list[Argument]:
+    arguments: list[Argument] = [argument for triple in triples for argument in triple]
+    return arguments + [NULL, NULL, 0] * (_MATRICES_PER_LAUNCH - len(triples))
 
 
-def _prompt_products(x: tuple[Argument, ...], products: list[_Product], b: Builder) -> None:
+def _slice_bytes(products: list[_Product], b: Builder) -> int:
+    """For any number of rows."""
     weight, out, _ = products[0]
-    tiling = prompt_tiling(weight.type, b)
+    if (slices := row_of(weight, b)[1] // _LEAST_SLICE) < 2:
+        return 0
+    sums = slices * b.most_rows(out) * sum(n for _, _, n in products)
+    return 4 * min(sums, _SUMS_AT_ONCE)
+
+
+def _prompt_products(
+    x: tuple[Argument, ...], products: list[_Product], partials: Table, b: Builder
+) -> None:
+    """A block waits for memory in each turn, so few and long ones would leave the card idle."""
+    weight, out, _ = products[0]
+    tiling, rows, groups = prompt_tiling(weight.type, b), b.rows(out), row_of(weight, b)[1]
     across = sum(blocks_for(n, tiling.tile) for _, _, n in products)
-    blocks = across, blocks_for(b.rows(out), tiling.tile)
-    b.launch(tiling.source, "matmul", blocks, *x, *_padded(products), threads=tiling.threads)
+    down = blocks_for(rows, tiling.tile)
+    wanted = min(_SUMS_AT_ONCE // (across * down * tiling.tile**2), groups // _LEAST_SLICE)
+    each = _SLICE_STEP * blocks_for(groups, _SLICE_STEP * max(1, wanted))
+    slices = blocks_for(groups, each)
+    counts = [rows * n for _, _, n in products]
+    places = [partials.at(4 * slices * start) for start in accumulate([0, *counts[:-1]])]
+    sliced = [(weight, place, n) for (weight, _, n), place in zip(products, places, strict=True)]
+    arguments = *x, each, *_padded(sliced if slices > 1 else products)
+    b.launch(tiling.source, "matmul", (across, down * slices), *arguments, threads=tiling.threads)
+    if slices > 1:
+        sums = list(zip(places, [out for _, out, _ in products], counts, strict=True))
+        blocks = blocks_for(max(counts), THREADS), len(sums)
+        b.launch(_ROWS, "add_slices", blocks, slices, *_padded(sums))
 
 
 def _window_products(
@@ -119,7 +153,8 @@ def _window_products(
     (weight, out, _), heights = products[0], [n for _, _, n in products]
     threads = 128 if weight.type.quantized else 256  # as in matvec.c
     wanted = 100_000 if weight.type.quantized else 40_000  # threads that fill a large card
-    team = _team_size(row_of(weight, b)[1], blocks_for(2 * wanted, sum(heights)), threads)
+    each = blocks_for(2 * wanted, sum(heights))
+    team = _team_size(row_of(weight, b)[1], each, threads, weight.type.quantized)
     row_tile, teams = _ROW_TILES[b.rows(out) > 1], threads // team
     is_long = weight.type.quantized and b.target.lanes > 16 and row_tile > 1  # as in matvec.c
     per_block = teams * (4 if is_long else 2)
@@ -130,7 +165,7 @@ def _window_products(
 
 
 @cache
-def _team_size(groups: int, wanted: int, largest: int) -> int:
+def _team_size(groups: int, wanted: int, largest: int, is_heavy: bool) -> int:
     """Each turn of a thread waits for memory, so turns must be few, and threads many.
 
     It must not depend on the window's rows, since it sets the order of the sums.
@@ -139,7 +174,12 @@ def _team_size(groups: int, wanted: int, largest: int) -> int:
     def busy_share(team: int) -> float:
         return groups / (blocks_for(groups, team) * team)
 
-    sizes = range(_SQUAD, largest + 1, _SQUAD)
+    def fills_a_block(team: int) -> bool:
+        return largest // team * team >= _LEAST_BUSY * largest
+
+    sizes = list(range(_SQUAD, largest + 1, _SQUAD))
+    if is_heavy:  # a block's idle threads hold registers too
+        sizes = [team for team in sizes if team >= groups or fills_a_block(team)]
     least_busy = _LEAST_BUSY * max(map(busy_share, sizes))
     fitting = [team for team in sizes if busy_share(team) >= least_busy]
     by_turns = {blocks_for(groups, team): team for team in reversed(fitting)}

@@ -7,7 +7,7 @@ from .builder import Argument, Builder, blocks_for
 from .registry import lists, lowers
 
 _CONVOLUTION = Source("convolution.c")
-_FILTER_THREADS, _MOST_PARTS, _MOST_TAPS = 64, 3, 4
+_FILTER_COLUMNS, _MOST_PARTS, _MOST_TAPS = 256, 3, 4
 _RULE_HEADS = (32, 64, 96, 128)
 _RULE_THREADS, _RULE_COLUMNS = 128, 32
 
@@ -40,8 +40,8 @@ def _convolution(op: ops.Convolution, b: Builder) -> None:
         *parts,
     )
     runs = blocks_for(rows, WINDOW_ROWS) if rows > WINDOW_ROWS else rows
-    blocks = blocks_for(op.x.width, 4 * _FILTER_THREADS), runs
-    b.launch(_CONVOLUTION, "convolution", blocks, *arguments, threads=_FILTER_THREADS)
+    blocks = blocks_for(op.x.width, _FILTER_COLUMNS), runs
+    b.launch(_CONVOLUTION, "convolution", blocks, *arguments)
 
 
 @lowers(ops.DeltaRule, lambda op: op.head_size in _RULE_HEADS)

@@ -57,13 +57,22 @@ def lower_parts(op: fused.Fused, builder: Builder) -> None:
         _LOWERINGS[type(part)][0](part, builder)
 
 
+def _is_independent_of(op: Op, earlier: list[Op]) -> bool:
+    """For a window's recurrent ops, whose tensors and states never share memory."""
+    pairs = (pair for other in earlier for pair in ((op, other), (other, op)))
+    return not any(set(reader.inputs) & set(writer.outputs) for reader, writer in pairs)
+
+
 def lower(
     program: Program, target: Target, locate: Callable[[Operand], int], rows: int, outputs: int
 ) -> tuple[list[Launch], int]:
     """The launches, and the bytes of workspace that they use."""
     builder = Builder(program, target, locate, rows, outputs)
+    is_commit = not program.is_prompt and all(op.recurrent for op in program.ops)
+    together: list[Op] = []
     for op in program.ops:
         if outputs or not op.per_output:
-            builder.begin_op()
+            together = [*together, op] if is_commit and _is_independent_of(op, together) else [op]
+            builder.begin_op(beside_last=len(together) > 1)
             _LOWERINGS[type(op)][0](op, builder)
     return builder.launches, builder.workspace_bytes

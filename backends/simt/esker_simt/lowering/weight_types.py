@@ -1,5 +1,7 @@
 """What the lowerings of matrix ops know of a weight type."""
 
+from functools import cache
+
 from esker.tensor import BLOCK_TYPES, BlockType, Weight, ops
 
 from ..launch import KERNELS, Address, Source, Tiling
@@ -31,6 +33,7 @@ def row_of(weight: Weight, b: Builder) -> tuple[Address, int, int]:
     return b.target.codebook(weight.type), groups, weight.data.shape[-1]
 
 
+@cache
 def source_for(file: str, block_type: BlockType, **defines: object) -> Source:
     kind = {"TYPE": block_type.name.lower(), "QUANTIZED": int(block_type.quantized)}
     return Source.of(file, **kind, **defines)

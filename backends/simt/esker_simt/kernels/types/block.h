@@ -49,7 +49,7 @@ DEV void read_eight_words(GLOBAL const u8* p, u32* words) {
 // do 4 * count + 1 bytes from anywhere. `words` start `skip` bits in. Returns the first bits.
 DEV u32 read_bits(GLOBAL const u8* p, int skip, u32* words, int count) {
   const u32 skew = (u32)(u64)p & 3;
-  GLOBAL const u32* base = (GLOBAL const u32*)(p - ((u64)p & 3));
+  GLOBAL const u32* base = (GLOBAL const u32*)((u64)p & ~(u64)3);
   const u32 first = READ(base);
   u32 low = first;
   UNROLL for (int i = 0; i < count; i++) {
