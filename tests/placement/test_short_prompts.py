@@ -5,7 +5,7 @@ from esker.engine.reading import worthwhile
 from esker.engine.stage import Stage
 from esker.experts.costs import NEVER_PULL, MissCosts
 from esker.nn.model import trace_layers
-from esker.placement.misses import absent_in_use, miss_rate, rows_faster_in_windows
+from esker.placement.misses import absent_in_use, miss_rate, rows_faster_in_windows, skew
 from esker.placement.speed import TYPICAL_TURN
 from esker_conformance.tiny import some_tokens
 from tests.engine.traffic import cold, finish, job, serving
@@ -19,10 +19,24 @@ def banks_of(build):
 
 def test_distinct_misses_are_those_of_a_simulation():
     bank, cached, rng = banks_of("qwen4exp:Q2_0")[0], 0.25, np.random.default_rng(0)
-    chance = bank.top_k * miss_rate(bank, cached) / 384
+    chance = bank.top_k * miss_rate(skew(bank), 1 - cached) / 384
     for rows in (1, 32, 500):
         simulated = (rng.random((200, rows, 384)) < chance).any(axis=1).sum(axis=1).mean()
         assert absent_in_use(bank, cached, rows) == pytest.approx(simulated, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("build", "cached", "hits"),
+    [
+        ("qwen4exp:Q2_0", 0.12, 0.48),
+        ("qwen4exp:Q2_0", 0.22, 0.70),
+        ("qwen4exp:Q2_0", 0.39, 0.86),
+        ("qwen3moe", 0.25, 0.48),
+        ("qwen3moe", 0.60, 0.82),
+    ],
+)
+def test_expected_hits_are_near_those_counted_on_full_size_files(build, cached, hits):
+    assert 1 - miss_rate(skew(banks_of(build)[0]), 1 - cached) == pytest.approx(hits, abs=0.045)
 
 
 def test_windows_go_further_with_sparse_routing_and_a_slow_link():

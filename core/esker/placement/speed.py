@@ -13,21 +13,23 @@ from .computer import Candidate, Computer
 from .demands import TYPICAL_POSITION, Demands, Table
 from .fitting import LEAST_CONTEXT
 from .footprint import ram_room
-from .misses import LEAST_SKEW
+from .misses import miss_rate
 
 TYPICAL_TURN = 1000, 200
 """Tokens read and written. A plan is chosen to end such a turn soonest."""
 LONG_PROMPT = 8192
 
 _CARD_SHARE_OF_BANDWIDTH, _CPU_SHARE_OF_BANDWIDTH = 0.6, 0.9
+_MISS_SHARE_OF_BANDWIDTH = 0.7
+"""The CPU gets a card's misses a few at a time."""
 _CPU_ATTENTION_COST = 3
 """Its products are of floats, and those with weights of bytes. A card's pace includes attention."""
 _OP_SECONDS = 1.5e-6
 _STAGE_SECONDS = 4e-4
-_HANDOFF_SECONDS = 35e-6
+_HANDOFF_SECONDS = 25e-6
 """For a layer with any miss."""
-_SEGMENT_SECONDS = 150e-6
-"""For every layer. This one is a guess."""
+_SEGMENT_SECONDS = 50e-6
+"""For every layer."""
 _SCRATCH_OVER_TENSORS = 2
 """A prompt also needs workspace, and room for the experts on their way."""
 
@@ -78,10 +80,10 @@ def costs_on(candidate: Candidate, computer: Computer, demands: Demands, context
     helper = candidate.machine.helper
     helped = max(0, helper.budget - helper.machine.device.overhead) if helper else 0
     on_no_card = np.maximum(0, 1 - cached - helped / experts)
-    miss_rate = on_no_card**d.skew
+    missed = miss_rate(d.skew, on_no_card)
     # A PC's RAM serves all its stages alike, and takes the experts that their cards lack.
     on_disk = np.clip(on_no_card - np.maximum(0, ram) / (experts if remote else all_experts), 0, 1)
-    disk_rate = on_no_card ** (d.skew - LEAST_SKEW) * on_disk**LEAST_SKEW
+    disk_rate = miss_rate(d.skew, on_no_card, on_disk)
 
     share = _CPU_SHARE_OF_BANDWIDTH if info.is_host else _CARD_SHARE_OF_BANDWIDTH
     decode = (d.weights + d.routed + d.state_read) / (share * speeds.bandwidth)
@@ -89,13 +91,16 @@ def costs_on(candidate: Candidate, computer: Computer, demands: Demands, context
     decode += disk_rate * d.routed / pc.disk
     streamed = on_disk * d.experts / pc.disk + (1 - cached) * d.experts / speeds.link
     if not info.is_host:
-        roads = speeds.link + (0 if wishes.reproducible else pc.cpu.bandwidth)
-        decode += miss_rate * d.routed / roads
-        decode += _HANDOFF_SECONDS * d.layers * (1 - (1 - miss_rate) ** d.choices)
+        roads = speeds.link + (
+            0 if wishes.reproducible else _MISS_SHARE_OF_BANDWIDTH * pc.cpu.bandwidth
+        )
+        decode += missed * d.routed / roads
+        decode += _HANDOFF_SECONDS * d.layers * (1 - (1 - missed) ** d.choices)
         segments = 2 if helper else wishes.handoff == "segments"
         decode += _SEGMENT_SECONDS * d.layers * (cached < 1) * segments
         if helper:
-            decode += ((1 - cached) ** d.skew - miss_rate) * d.routed / (share * helper.bandwidth)
+            helped_rate = miss_rate(d.skew, 1 - cached) - missed
+            decode += helped_rate * d.routed / (share * helper.bandwidth)
         decode += ~pages_here * (d.state_read - 2 * d.state_per_sequence) / speeds.link
     crossing = 2 * d.boundary_bytes / remote.network if remote else 0  # in, and out again
     decode += crossing + (remote.round_trip if remote else 0)
@@ -112,4 +117,4 @@ def costs_on(candidate: Candidate, computer: Computer, demands: Demands, context
         return np.asarray(np.maximum(computing, streaming) + tokens * crossing)
 
     prompts = prompt(TYPICAL_TURN[0]), prompt(LONG_PROMPT)
-    return Costs(fits, miss_rate, decode, *prompts, np.where(pages_here, 0.0, 1.0))
+    return Costs(fits, missed, decode, *prompts, np.where(pages_here, 0.0, 1.0))
