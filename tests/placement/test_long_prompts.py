@@ -1,6 +1,7 @@
 """A prompt borrows the room of pages that are still unused."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -85,3 +86,19 @@ def test_the_cache_follows_a_chunks_pages_in_one_go(card, cpu, monkeypatch):
         assert len(calls) == 2  # its four pages, and its scratch
         stage.release(0)
         assert len(calls) == 3
+
+
+def test_a_short_chunk_borrows_less_unless_it_ends_a_long_prompt(card, cpu, monkeypatch):
+    monkeypatch.setattr("esker.placement.fitting._TURN_ROWS", 64)
+    roomy, tokens = planned(card, expert_cache=0.5), tiny.some_tokens(0, 400)
+    edges, borrowed, logits = [0, 256, 300, 350, 400], [], []
+    with open_stage(roomy, card, cpu) as stage:
+        for start, end in pairwise(edges):
+            logits.append(tiny.read_in_chunks(Pipeline([stage]), 0, tokens, [start, end]))
+            borrowed.append(len(stage.slabs.borrowed))
+            if start:
+                stage.settle()
+    assert borrowed[0] == borrowed[1] > borrowed[2] == borrowed[3]
+    with open_stage(planned(cpu, context=CONTEXT), cpu, cpu) as stage:
+        expected = tiny.read_in_chunks(Pipeline([stage]), 0, tokens, edges)
+    np.testing.assert_array_equal(np.concatenate(logits), expected)

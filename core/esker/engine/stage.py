@@ -94,10 +94,10 @@ class Stage:
         helper = host.helper if host else None
         self._observer = Observer(plan, window, self._experts, self.slabs, helper)
         borrowed = self.slabs.address + plan.first_prompt_slab * plan.slab_bytes
-        self._prompts = [
-            PromptReader(buffers(prompt.program, borrowed), self._experts, prompt)
-            for prompt in plan.prompts
-        ]
+        self._prompts = {
+            prompt: PromptReader(buffers(prompt.program, borrowed), self._experts, prompt)
+            for prompt in filter(None, (*plan.prompts, plan.turn_prompt))
+        }
         self._experts.populate()
 
     def _place_experts(self, host: Host | None, table: int) -> Experts:
@@ -172,12 +172,13 @@ class Stage:
             if self._tier:
                 self._tier.grow_if_due()
             self.sequences.upload_tables()
-            result = (self._roomiest_prompt() if is_prompt else self._window).read(batch, values)
+            reader = self._prompt_reader(batch.rows) if is_prompt else self._window
+            result = reader.read(batch, values)
         self._rows_run += batch.rows
         self._unsampled_rows = 0 if is_prompt else batch.rows
         if is_prompt or self._host_routings:
             by_cpu = ExpertCounts(cpu=self._rows_run * self._host_routings)
-            self._other_counts = sum((reader.body.counts for reader in self._prompts), by_cpu)
+            self._other_counts = sum((each.body.counts for each in self._prompts.values()), by_cpu)
         if any(span.tentative for span in batch.spans):
             self._tentative = batch.spans
         return result
@@ -263,10 +264,17 @@ class Stage:
                 self._experts.abort()
             raise
 
-    def _roomiest_prompt(self) -> PromptReader:
-        """Borrows its slabs, of which pages may have taken some since the last chunk."""
-        first = self.plan.first_prompt_slab
-        for reader, prompt in zip(self._prompts, self.plan.prompts, strict=True):
-            if self.slabs.borrow(range(first, first - (-prompt.nbytes // self.plan.slab_bytes))):
-                return reader
+    def _prompt_reader(self, rows: int) -> PromptReader:
+        """Borrows its slabs, of which pages may have taken some since the last chunk.
+
+        It is the smallest that holds the rows and what is borrowed already, or else the roomiest.
+        """
+        first, slab_bytes = self.plan.first_prompt_slab, self.plan.slab_bytes
+        slabs = {each: -(-each.nbytes // slab_bytes) for each in self._prompts}
+        lent = len(self.slabs.borrowed)
+        ample = [each for each in slabs if each.program.rows >= rows and slabs[each] >= lent]
+        is_short = ample and ample[-1].program.rows < self.plan.chunk
+        for prompt in [*(ample[-1:] if is_short else []), *slabs]:
+            if self.slabs.borrow(range(first, first + slabs[prompt])):
+                return self._prompts[prompt]
         raise RuntimeError("pages have taken the room of the smallest prompt")

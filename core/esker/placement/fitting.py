@@ -15,12 +15,14 @@ from .budget import budget_of
 from .cutting import OnHost
 from .fallback import usable_ops
 from .footprint import USEFUL_CONTEXT, Footprint, Sizer
-from .plan import Handoff, Machine, StagePlan, Wishes
+from .plan import Handoff, Machine, PromptPlan, StagePlan, Wishes
 from .prompts import halvings, prompt_rows
 
 LEAST_CONTEXT = 256
 _RESIDENT_CHUNKS = 4
 """With no wish, this many chunk sizes are tried to keep every expert on the device."""
+_TURN_ROWS = 2048
+"""Most turns of a conversation add fewer tokens."""
 
 _PROCESS_BYTES = 256 << 20
 """Python, the tokenizer and the readers, which a tier on the CPU must leave room for."""
@@ -165,8 +167,17 @@ class Fitter:
             bytes={**plan.bytes, "slabs": slabs * plan.slab_bytes},
             slots=lay_out_slots(sizer.experts, sizer.lowest_slots(plan.handoff), room),
             prompts=tuple(prompts),
+            turn_prompt=self._turn_prompt(plan.handoff, rows, prompts),
             first_prompt_slab=first,
         )
+
+    def _turn_prompt(
+        self, handoff: Handoff, rows: list[int], prompts: list[PromptPlan]
+    ) -> PromptPlan | None:
+        if handoff is Handoff.NONE or _TURN_ROWS not in rows or not prompts:
+            return None
+        *_, small = self.sizer.prompts(handoff, [_TURN_ROWS])
+        return small if prompts[-1].program.rows > _TURN_ROWS else None
 
     def _too_small(self, needed: int) -> MemoryBudgetError:
         lacking = needed - self.budget

@@ -152,6 +152,8 @@ class StagePlan:
     loads_tables: bool = False
     """Whether the Program's lookups read from RAM, rather than from their file."""
     helper: HelperPlan | None = None
+    turn_prompt: PromptPlan | None = None
+    """Smaller than all `prompts`. A short chunk takes it, and so costs the cache fewer experts."""
     draft_head: "StagePlan | None" = None
     """A small stage on the same device, whose memory is this one's `bytes["draft_head"]`."""
 
