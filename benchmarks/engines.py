@@ -14,7 +14,9 @@ from .card import Card, VramGauge
 from .children import BenchmarkError, PeerProcess, esker_command, run
 from .workloads import GIB, MIB, PeerSetting, Steps, Workload
 
-PROBE_CACHE_MIB = 256
+PROBE_CACHE_MIB = 1024
+"""Holds a token's experts. With less, llama.cpp leaves the layers of a rare type uncached."""
+LEAST_CACHE_MIB = 256
 FIT_MARGIN_MIB = 16
 FIT_ATTEMPTS = 3
 
@@ -181,4 +183,4 @@ class Peer:
 def _cache_that_fits(seen: Run, budget: int) -> int:
     """MiB. A prompt's buffers may leave too little for a cache, and the setting then has none."""
     cache = int(seen.details["cache"] + (budget - seen.peak_vram) / MIB) - FIT_MARGIN_MIB
-    return cache if cache >= PROBE_CACHE_MIB else 0
+    return cache if cache >= LEAST_CACHE_MIB else 0
