@@ -9,10 +9,12 @@ import esker
 from esker.api.images import find_tower
 from esker.api.models import model_of
 from esker.api.vision import Vision
+from esker.device import API_VERSION, Backend
 from esker.engine.images import place_images
 from esker.engine.messages import Grid, Span
 from esker.formats import read_gguf
 from esker.host.settings import read_settings
+from tests.api.rig import Card, plugin
 from tests.cli import shell
 from tests.engine.traffic import finish, job, serving
 from tests.formats.samples import one_line_error
@@ -178,3 +180,27 @@ def test_python_and_the_command_line_take_images(model, tmp_path):
     shell.esker(*run, "--mmproj", "~nobody-here/lost.gguf").assert_refused("lost.gguf")
     shell.esker(*run, "--image", cat, "--raw").assert_refused("--image")
     shell.esker(*run, "--image", cat, "--mmproj", "none").assert_refused("no vision tower")
+
+
+def test_a_tower_on_the_models_card_stays_within_the_budget(model):
+    cards, peaks = [], []
+
+    class Metered(Card):
+        def allocate(self, nbytes):
+            buffer = super().allocate(nbytes)
+            peaks.append(sum(card.allocated for card in cards))
+            return buffer
+
+    def open_card(index, options):
+        cards.append(Metered())
+        return cards[-1]
+
+    options = {"backend": "card", "vision_device": "card:0", "image_tokens": 80}
+    with (
+        plugin(esker_backends=lambda: [Backend("card", API_VERSION, lambda: 1, open_card)]),
+        serving(file=read_gguf(model), vram="20MiB", **options) as runtime,
+    ):
+        [stage] = runtime.plan.stages
+        assert max(peaks) == stage.held_bytes < sum(stage.bytes.values())
+        assert finish(runtime, asked(runtime, CAT)).finish_reason == "length"
+    assert max(peaks) == sum(stage.bytes.values())

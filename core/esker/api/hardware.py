@@ -1,7 +1,7 @@
 """Opens the devices that a model might use, and describes them to the planner."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
@@ -70,10 +70,15 @@ class Hardware:
     """Its devices close with `resources`."""
 
     def __init__(
-        self, settings: Settings, program: Program, resources: ExitStack, refused: Collection[str]
+        self,
+        settings: Settings,
+        program: Program,
+        resources: ExitStack,
+        refused: Collection[str],
+        tower_bytes: Callable[[Machine], int] | None = None,
     ) -> None:
         """With --backend auto, it takes each card's best driver that works and is not `refused`."""
-        self._settings, self._program = settings, program
+        self._settings, self._program, self._tower_bytes = settings, program, tower_bytes
         self._closers: dict[Device, ExitStack] = {}
         self._resources, self.threads = resources, device_options(settings).threads
         self._model_bytes = program.expert_bytes + sum(each.nbytes for each in program.weights)
@@ -143,6 +148,8 @@ class Hardware:
                 own = settings_for(choice.backend, settings, shared=True)
                 device, wrong = open_checked(choice, own, self._program)
                 machine = Machine.around(closer.enter_context(device), self.cpu)
+                if self._tower_bytes and not is_helper:
+                    machine = replace(machine, tower_bytes=self._tower_bytes(machine))
                 on_cpu = [*settings.on_cpu, *sorted(wrong)]
                 wishes = replace(wishes, vram=_least(choice.budget, wishes.vram), on_cpu=on_cpu)
             if checks_ops:

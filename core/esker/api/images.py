@@ -32,6 +32,7 @@ class Tower:
     def __init__(self, path: Path, settings: Settings, width: int) -> None:
         self.path, self._settings = path, settings
         self._vision = Vision(path, settings, width)
+        self.bytes_on = self._vision.bytes_on
         self._side = self._vision.geometry.patch * self._vision.geometry.merge
         self._encoded = Recent[NDArray[np.float32]](_KEPT_BYTES, lambda rows: rows.nbytes)
         self.on_encoded: Callable[[], None] = lambda: None

@@ -25,7 +25,7 @@ from .drafting import plan_with_drafter
 from .engine import Engine
 from .hardware import Hardware, Opened, Used
 from .hosts import host_for
-from .images import find_tower
+from .images import Tower, find_tower
 from .models import find_model, model_of
 from .resizing import Resizer
 from .runtime import Runtime
@@ -72,7 +72,9 @@ def start_runtime(
             _report(plan, used := cluster.keep_only(candidates))
             pipeline = Pipeline(cluster.open(plan, candidates))
         else:
-            resizer, pipeline, drafter = _load_here(file, program, model, settings, resources)
+            resizer, pipeline, drafter = _load_here(
+                file, program, model, tower, settings, resources
+            )
             plan, used = resizer.first, resizer.used
         resources.callback(pipeline.close)
         if settings.trace:
@@ -85,12 +87,19 @@ def start_runtime(
 
 
 def _load_here(
-    file: ModelFile, program: Program, model: Model, settings: Settings, owner: ExitStack
+    file: ModelFile,
+    program: Program,
+    model: Model,
+    tower: Tower | None,
+    settings: Settings,
+    owner: ExitStack,
 ) -> tuple[Resizer, Pipeline, Drafter | None]:
     refused: set[str] = set()
     while True:
         with ExitStack() as resources:
-            hardware = Hardware(settings, program, resources, refused)
+            hardware = Hardware(
+                settings, program, resources, refused, tower.bytes_on if tower else None
+            )
             planned = plan_with_drafter(file, model, settings, computer := hardware.computer())
             _report(plan := planned.plan, used := hardware.keep_only(planned.candidates))
             kept = [resources.enter_context(closing(Belongings(each.device))) for each in used]

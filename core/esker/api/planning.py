@@ -17,6 +17,7 @@ from ..placement.plan import Handoff, Plan, Prediction, StagePlan
 from .cluster import Cluster
 from .drafting import plan_with_drafter
 from .hardware import Hardware, wishes_of
+from .images import find_tower
 from .models import model_of
 
 _MORE_VRAM = (4 << 30, 12 << 30)
@@ -25,7 +26,8 @@ _MORE_RAM = (16 << 30, 64 << 30)
 
 def plan_report(file: ModelFile, settings: Settings, machine: Path | None) -> dict[str, Any]:
     """As a server would load it. Nothing is loaded."""
-    model, program = model_of(file, settings)
+    tower = find_tower(file, settings)
+    model, program = model_of(file, settings, reads_images=tower is not None)
     with ExitStack() as resources:
         if machine:
             computer = described_computer(machine, wishes_of(settings), settings.threads)
@@ -33,7 +35,8 @@ def plan_report(file: ModelFile, settings: Settings, machine: Path | None) -> di
         elif settings.ray:
             computer = Cluster(file, model, settings, resources, lambda: None).computer
         else:
-            computer = Hardware(settings, program, resources, ()).computer()
+            tower_bytes = tower.bytes_on if tower else None
+            computer = Hardware(settings, program, resources, (), tower_bytes).computer()
         planned = plan_with_drafter(file, model, settings, computer, loads=False)
     planner, plan, used = planned.planner, planned.plan, planned.candidates
     return {

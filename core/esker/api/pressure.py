@@ -28,16 +28,17 @@ class Pressure:
             stage, free = plan.stages[index], self._resizer.used[index].device.status().free_memory
             if free is None:
                 continue
+            most = stage.held_bytes + free - VRAM_RESERVE
             taken = sum(stage.bytes.values())
             could_use_more = stage.budget - taken < _WORTH_GROWING
-            if could_use_more and free > VRAM_RESERVE + _WORTH_GROWING:
+            if could_use_more and most > taken + _WORTH_GROWING:
                 is_due = now - self._free_since.setdefault(index, now) >= CALM_SECONDS
             else:
                 self._free_since.pop(index, None)
                 is_due = free < VRAM_RESERVE // 2
             if is_due:
                 self._free_since.pop(index, None)
-                budgets[index] = max(1, taken + free - VRAM_RESERVE)
+                budgets[index] = max(1, most)
         return budgets
 
     def back_off(self) -> None:

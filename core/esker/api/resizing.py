@@ -45,7 +45,7 @@ class Resizer:
         device = self.used[index].device
         if (free := device.status().free_memory) is None:
             return device.info.free_memory
-        return free + sum(now.stages[index].bytes.values())
+        return free + now.stages[index].held_bytes
 
     def plan(self, now: Plan, budgets: Budgets, least_context: int) -> Plan:
         """Every stage keeps its layers, and every slot stays."""

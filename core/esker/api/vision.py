@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.tower import TowerRunner
+from ..engine.tower import TowerRunner, tower_bytes
 from ..errors import MemoryBudgetError, UnavailableError
 from ..formats import ModelFile, read_gguf
 from ..formats.model_file import GET_AGAIN, quoted
 from ..hooks.registry import find_projector
 from ..host.settings import Settings
 from ..nn.vision import ImageGeometry, Pixels
+from ..placement.plan import Machine
 from ..tensor import Program
 from .devices import HOST_BACKEND, chosen_vision_device, settings_for
 from .first_use import open_checked
@@ -36,6 +37,13 @@ class Vision:
         self._resources = ExitStack()
         self._runner: TowerRunner | None = None
 
+    def bytes_on(self, machine: Machine) -> int:
+        """At most, and nothing if it runs elsewhere."""
+        if machine.device.label != self._choice.label:
+            return 0
+        encoder, merger = self._programs
+        return tower_bytes(machine, encoder, merger, self._settings.image_tokens)
+
     def encode(self, pixels: Pixels) -> NDArray[np.float32]:
         """From normalised [height, width, 3] of whole tokens to their rows, in reading order."""
         side = self.geometry.patch * self.geometry.merge
@@ -47,7 +55,7 @@ class Vision:
         except MemoryBudgetError as error:
             raise MemoryBudgetError(
                 f"{self._choice.label} has no room for the vision tower and this image. Lower"
-                " --image-tokens, leave it room with --vram, or choose another --vision-device."
+                " --image-tokens, close other programs, or choose another --vision-device."
             ) from error
         if not np.isfinite(rows).all():
             raise self._file.error(f"its tower gives values that are not numbers. {GET_AGAIN}")

@@ -17,6 +17,7 @@ _PURPOSES = {
     "tables": "tables",
     "experts": "experts",
     "draft_head": "the MTP head",
+    "tower": "the vision tower, from the first image on",
 }
 
 

@@ -10,9 +10,23 @@ from numpy.typing import NDArray
 
 from ..device import Device
 from ..device.session import Session
-from ..tensor import WINDOW_ROWS, WORKSPACE, Bindings, Program, ops
+from ..placement.plan import Machine
+from ..tensor import WINDOW_ROWS, WORKSPACE, Bindings, Program, aligned, ops
 from ..tensor.program import lay_out
 from .weights import store_weights
+
+
+def _as_prompt(program: Program, rows: int) -> Program:
+    """Always, since a device may take a window only at its buckets' sizes."""
+    return replace(program, rows=max(rows, WINDOW_ROWS + 1))
+
+
+def tower_bytes(machine: Machine, encoder: Program, merger: Program, tokens: int) -> int:
+    """All that a TowerRunner takes, with an image of that many tokens."""
+    patches = tokens * merger.inputs["x"].width // encoder.outputs["out"].width
+    programs = _as_prompt(encoder, patches), _as_prompt(merger, tokens)
+    weights = (aligned(machine.weight_bytes(w)) for each in programs for w in each.weights)
+    return sum(weights) + sum(lay_out(each).nbytes + machine.workspace(each) for each in programs)
 
 
 class TowerRunner:
@@ -47,8 +61,7 @@ class TowerRunner:
     def _sized(
         self, program: Program, rows: int, session: Session
     ) -> tuple[Program, dict[Any, int]]:
-        """Always as a prompt, since a device may take a window only at its buckets' sizes."""
-        program = replace(program, rows=max(rows, WINDOW_ROWS + 1))
+        program = _as_prompt(program, rows)
         layout = lay_out(program)
         start = session.allocate(layout.nbytes + self._device.workspace(program))
         tensors = {tensor: start + offset for tensor, offset in layout.offsets.items()}

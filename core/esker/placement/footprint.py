@@ -146,6 +146,8 @@ class Sizer:
             "scratch": self._scratch(program.rows, handoff),
             "tables": program.expert_table_bytes + table_bytes(context),
         }
+        if self._machine.tower_bytes:
+            nbytes["tower"] = self._machine.tower_bytes
         if self._draft_head:
             nbytes["draft_head"] = self._draft_head.budget
         if device.is_host and self._wishes.ram:

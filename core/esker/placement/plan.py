@@ -27,6 +27,8 @@ class Machine:
     cpu: "Machine | None" = None
     """What runs the ops that the device lacks."""
     helper: "Helper | None" = None
+    tower_bytes: int = 0
+    """To leave free for a vision tower, which loads at the first image."""
 
     @classmethod
     def around(cls, device: Device, cpu: Device | None = None) -> "Machine":
@@ -156,6 +158,11 @@ class StagePlan:
     """Smaller than all `prompts`. A short chunk takes it, and so costs the cache fewer experts."""
     draft_head: "StagePlan | None" = None
     """A small stage on the same device, whose memory is this one's `bytes["draft_head"]`."""
+
+    @property
+    def held_bytes(self) -> int:
+        """From the start. A tower's room may still count as free."""
+        return sum(self.bytes.values()) - self.bytes.get("tower", 0)
 
     @property
     def pages_in_ram(self) -> bool:

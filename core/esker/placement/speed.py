@@ -56,6 +56,7 @@ def costs_on(candidate: Candidate, computer: Computer, demands: Demands, context
     speeds, experts = candidate.speeds, np.maximum(d.experts, 1)
     remote, pc = candidate.remote, candidate.remote or computer
     free = budget_of(candidate.machine, wishes) - info.overhead - d.weights
+    free -= candidate.machine.tower_bytes
     free -= d.window_scratch + _SCRATCH_OVER_TENSORS * WINDOW_ROWS * d.prompt_scratch_per_row
     free -= (wishes.parallel or 1) * d.state_per_sequence + info.pinning_overhead * d.experts
     free -= 0 if info.maps_pinned and not info.is_host else d.embedding
