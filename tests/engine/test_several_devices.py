@@ -111,6 +111,7 @@ def test_a_stage_that_fails_fails_the_request(failing):
 def test_each_stage_holds_only_its_own(cards):
     with split(**SPLITS["one card twice"]) as runtime:
         stages = runtime.plan.stages
+        assert {stage.handoff for stage in stages} == {Handoff.SEGMENTS}
         assert sorted(stage.budget for stage in stages) == [20 * MIB, 30 * MIB]
         for stage, opened in zip(stages, runtime.used, strict=True):
             assert opened.device.allocated == sum(stage.bytes.values())

@@ -6,7 +6,6 @@ from esker.engine.stage import Stage
 from esker.experts.costs import NEVER_PULL, MissCosts
 from esker.nn.model import trace_layers
 from esker.placement.misses import absent_in_use, miss_rate, rows_faster_in_windows, skew
-from esker.placement.speed import TYPICAL_TURN
 from esker_conformance.tiny import some_tokens
 from tests.engine.traffic import cold, finish, job, serving
 from tests.placement.published import header_only
@@ -46,7 +45,7 @@ def test_windows_go_further_with_sparse_routing_and_a_slow_link():
 
     fast, slow = MissCosts(30e-6, 45e-6, 5e-6), MissCosts(120e-6, 45e-6, 5e-6)
     assert rows("qwen3moe", fast) < rows("qwen4exp:Q2_0", fast) < rows("qwen4exp:Q2_0", slow)
-    assert rows("qwen4exp:Q2_0", slow) < TYPICAL_TURN[0]
+    assert rows("qwen4exp:Q2_0", slow) <= 512
     assert rows("qwen4exp:Q2_0", NEVER_PULL) == 0
 
 
