@@ -24,9 +24,13 @@ _PLAIN: dict[str, Any] = {"cache_profile": False, "draft": "none"}
 _STEPS_AT_A_TURN = 16
 
 
+def halves_of(layers: int) -> list[int]:
+    return [layers // 2, layers - layers // 2]
+
+
 def placements(first: str, second: str, layers: int, vram: str) -> dict[str, dict[str, Any]]:
     one, other = f"{first}={vram}", f"{second}={vram}"
-    halves = [layers // 2, layers - layers // 2]
+    halves = halves_of(layers)
     return {
         f"{first} twice": {"device": [one, one], "split": halves},
         f"{first}, then {second}": {"device": [one, other], "split": halves},
@@ -42,7 +46,7 @@ def compare_speed(tokens: list[int], args: argparse.Namespace) -> None:
     with ExitStack() as loaded:
         pipelines = []
         for stages in (2, 1):
-            split = [layers // 2, layers - layers // 2] if stages > 1 else []
+            split = halves_of(layers) if stages > 1 else []
             runtime = open_runtime(args.model, device=[device] * stages, split=split, **options)
             pipelines.append(loaded.enter_context(closing(runtime)).pipeline)
 

@@ -69,8 +69,7 @@ class NodeAgent:
         self._plan = plan = plan_stage(self._model, layers, candidate.machine, candidate.wishes)
         prompts = [replace(p, program=Program((), rows=p.program.rows)) for p in plan.prompts]
         bare: dict[str, Any] = {"weights": (), "pinned_weights": (), "fallback": None}
-        bare["turn_prompt"] = None
-        return replace(plan, window=Program(()), prompts=tuple(prompts), **bare)
+        return replace(plan, window=Program(()), prompts=tuple(prompts), turn_prompt=None, **bare)
 
     def open(self) -> None:
         host = host_for(self._hardware, self._file, self._settings, self._plan)

@@ -174,10 +174,11 @@ class Fitter:
     def _turn_prompt(
         self, handoff: Handoff, rows: list[int], prompts: list[PromptPlan]
     ) -> PromptPlan | None:
-        if handoff is Handoff.NONE or _TURN_ROWS not in rows or not prompts:
+        is_needed = _TURN_ROWS in rows and all(p.program.rows > _TURN_ROWS for p in prompts)
+        if handoff is Handoff.NONE or not is_needed:
             return None
         *_, small = self.sizer.prompts(handoff, [_TURN_ROWS])
-        return small if prompts[-1].program.rows > _TURN_ROWS else None
+        return small
 
     def _too_small(self, needed: int) -> MemoryBudgetError:
         lacking = needed - self.budget

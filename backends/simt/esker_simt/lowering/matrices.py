@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache
-from itertools import accumulate
+from functools import cache, partial
 
 from esker.tensor import BlockType, Table, Tensor, Weight, fused, ops
 
@@ -95,12 +94,11 @@ def _multiply(op: ops.MatMul, b: Builder, outs: Sequence[Tensor], *, with_silu: 
     for weight, out in zip(op.weights, outs, strict=True):
         by_type[weight.type].append((weight, out, out.width))
     inputs = {each: b.activations(op.x, each.quantized) for each in by_type}
-    launches = [
-        ((*inputs[each], *row_of(products[0][0], b), b.rows(op.x), float(op.scale)), some)
-        for each, products in by_type.items()
-        for first in range(0, len(products), _MATRICES_PER_LAUNCH)
-        for some in [products[first : first + _MATRICES_PER_LAUNCH]]
-    ]
+    launches = []
+    for block_type, products in by_type.items():
+        x = *inputs[block_type], *row_of(products[0][0], b), b.rows(op.x), float(op.scale)
+        for first in range(0, len(products), _MATRICES_PER_LAUNCH):
+            launches.append((x, products[first : first + _MATRICES_PER_LAUNCH]))
     if b.is_prompt(op.x):
         partials = b.take(max(_slice_bytes(some, b) for _, some in launches))
         for x, some in launches:
@@ -136,15 +134,18 @@ def _prompt_products(
     wanted = min(_SUMS_AT_ONCE // (across * down * tiling.tile**2), groups // _LEAST_SLICE)
     each = _SLICE_STEP * blocks_for(groups, _SLICE_STEP * max(1, wanted))
     slices = blocks_for(groups, each)
-    counts = [rows * n for _, _, n in products]
-    places = [partials.at(4 * slices * start) for start in accumulate([0, *counts[:-1]])]
-    sliced = [(weight, place, n) for (weight, _, n), place in zip(products, places, strict=True)]
-    arguments = *x, each, *_padded(sliced if slices > 1 else products)
-    b.launch(tiling.source, "matmul", (across, down * slices), *arguments, threads=tiling.threads)
-    if slices > 1:
-        sums = list(zip(places, [out for _, out, _ in products], counts, strict=True))
-        blocks = blocks_for(max(counts), THREADS), len(sums)
-        b.launch(_ROWS, "add_slices", blocks, slices, *_padded(sums))
+    launch = partial(b.launch, tiling.source, "matmul", threads=tiling.threads)
+    if slices == 1:
+        launch((across, down), *x, each, *_padded(products))
+        return
+    sliced, sums = [], []
+    for weight, out, n in products:
+        sliced.append((weight, partials, n))
+        sums.append((partials, out, rows * n))
+        partials = partials.at(4 * slices * rows * n)
+    launch((across, down * slices), *x, each, *_padded(sliced))
+    blocks = blocks_for(max(count for _, _, count in sums), THREADS), len(sums)
+    b.launch(_ROWS, "add_slices", blocks, slices, *_padded(sums))
 
 
 def _window_products(

@@ -1,10 +1,10 @@
 """Each op's lowering, with the shapes that its kernels can take."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, TypeVar
 
-from esker.tensor import Program, fused, ops
+from esker.tensor import Program, Tensor, fused, ops
 
 from ..launch import Launch, Source
 from .builder import Builder, Operand, Target
@@ -57,10 +57,19 @@ def lower_parts(op: fused.Fused, builder: Builder) -> None:
         _LOWERINGS[type(part)][0](part, builder)
 
 
-def _is_independent_of(op: Op, earlier: list[Op]) -> bool:
-    """For a window's recurrent ops, whose tensors and states never share memory."""
-    pairs = (pair for other in earlier for pair in ((op, other), (other, op)))
-    return not any(set(reader.inputs) & set(writer.outputs) for reader, writer in pairs)
+def _beside_last(program: Program) -> Iterator[bool]:
+    """For each op. Only a commit's run at once, whose tensors and states never share memory."""
+    if program.is_prompt or not all(op.recurrent for op in program.ops):
+        yield from (False for _ in program.ops)
+        return
+    read, written = set[Tensor](), set[Tensor]()
+    for op in program.ops:
+        joins = bool(written) and written.isdisjoint(op.inputs) and read.isdisjoint(op.outputs)
+        if not joins:
+            read, written = set(), set()
+        read.update(op.inputs)
+        written.update(op.outputs)
+        yield joins
 
 
 def lower(
@@ -68,11 +77,8 @@ def lower(
 ) -> tuple[list[Launch], int]:
     """The launches, and the bytes of workspace that they use."""
     builder = Builder(program, target, locate, rows, outputs)
-    is_commit = not program.is_prompt and all(op.recurrent for op in program.ops)
-    together: list[Op] = []
-    for op in program.ops:
+    for op, beside_last in zip(program.ops, _beside_last(program), strict=True):
         if outputs or not op.per_output:
-            together = [*together, op] if is_commit and _is_independent_of(op, together) else [op]
-            builder.begin_op(beside_last=len(together) > 1)
+            builder.begin_op(beside_last=beside_last)
             _LOWERINGS[type(op)][0](op, builder)
     return builder.launches, builder.workspace_bytes
