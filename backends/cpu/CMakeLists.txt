@@ -28,6 +28,7 @@ instruction_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   instruction_set(avx -mavx)
   instruction_set(avx2 -mavx2 -mfma -mf16c)
+  # Tuned otherwise, GCC parks addresses in vector registers, and takes their ports to fetch them.
   instruction_set(avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
-    -mprfchw)
+    -mprfchw -mtune=icelake-server -mprefer-vector-width=512)
 endif()

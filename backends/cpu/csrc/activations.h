@@ -2,6 +2,7 @@
 #pragma once
 #include <algorithm>
 
+#include "lookup.h"
 #include "vector_math.h"
 
 namespace esker {
@@ -95,9 +96,16 @@ ESKER_INLINE void split(const Int8Block& __restrict block, Digits& __restrict di
 
 ESKER_INLINE void interleave(const Int8Block& __restrict block, Int8Block& __restrict out) {
   out = block;
-  for (int first = 0; first < Int8Block::kLength; first += 16) {
+  Words places;
+  ESKER_UNROLL
+  for (int i = 0; i < kLanes; ++i) places[i] = 0x0C080400 + i % 4 * 0x01010101;
+  constexpr size_t kStep = std::min(sizeof places, sizeof block.codes);
+  for (size_t first = 0; first < sizeof block.codes; first += kStep) {
+    Words codes;
     ESKER_UNROLL
-    for (int i = 0; i < 16; ++i) out.codes[first + i] = block.codes[first + interleaved(i)];
+    for (int i = 0; i < kLanes; ++i) codes[i] = load<uint32_t>(block.codes + first + 4 * i % kStep);
+    codes = shuffle_bytes(codes, places);
+    std::memcpy(out.codes + first, &codes, kStep);
   }
 }
 

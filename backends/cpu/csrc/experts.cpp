@@ -15,6 +15,7 @@ enum Role { kGate, kUp, kDown };
 // Up to kBatchInputs of one expert's routes.
 struct Batch {
   int32_t expert, first, count;
+  int32_t parts_done;  // of its gates and ups
 };
 
 // gates = silu(gates) * ups, for a whole number of vectors.
@@ -66,7 +67,7 @@ class Experts {
     x_.quantize_all(launch);
 
     const Batch& last = batches_[batch_count - 1];
-    int routes = last.first + last.count, inputs = divide_up(routes, batch_count);
+    int inputs = divide_up(last.first + last.count, batch_count);
 
     // Runs step(batch, pass, first, end) over the parts of a matrix, in each of a batch's passes.
     auto for_parts = [&](Role shape, int passes, auto step) {
@@ -82,23 +83,19 @@ class Experts {
     };
 
     if (inputs <= kFewInputs || !inner_.is_quantized()) {
-      for_parts(kGate, 2, [&](Batch batch, int role, int first, int end) {
+      for_parts(kGate, 2, [&](Batch& batch, int role, int first, int end) {
         gate_or_up(batch, Role(role)).compute_parts(first, end);
-      });
-      Launch{launch.pool, nullptr, routes}.for_rows(4 * op_.width, [&](int64_t at) {
-        float *gates = gates_ + at * inner_width_, *ups = ups_ + at * inner_width_;
-        fetch<true>(gates, inner_width_);
-        fetch(ups, inner_width_);
-        apply_gates(gates, ups, inner_width_);
-        inner_.quantize_row(at);
+        int done = __atomic_add_fetch(&batch.parts_done, end - first, __ATOMIC_ACQ_REL);
+        if (done == 2 * parts_of(op_.width)) activate(batch);
       });
     } else {
-      for_parts(kGate, 1, [&](Batch batch, int, int first, int end) {
+      for_parts(kGate, 1, [&](const Batch& batch, int, int first, int end) {
         for_slabs(op_.width, first, end, [&](int row) { gate_and_up(batch, row); });
       });
     }
-    for_parts(kDown, 1,
-              [&](Batch batch, int, int first, int end) { down(batch).compute_parts(first, end); });
+    for_parts(kDown, 1, [&](const Batch& batch, int, int first, int end) {
+      down(batch).compute_parts(first, end);
+    });
   }
 
  private:
@@ -131,7 +128,7 @@ class Experts {
       int left = std::exchange(ends_[expert], first);
       for (int parts = divide_up(left, kBatchInputs); parts > 0; --parts) {
         int count = divide_up(left, parts);
-        batches_[batches++] = {expert, first, count};
+        batches_[batches++] = {expert, first, count, 0};
         first += count;
         left -= count;
       }
@@ -142,9 +139,9 @@ class Experts {
     return batches;
   }
 
-  Input x_of(Batch batch, int i) const { return x_[routes_[batch.first + i] / op_.top_k]; }
+  Input x_of(const Batch& batch, int i) const { return x_[routes_[batch.first + i] / op_.top_k]; }
 
-  Product gate_or_up(Batch batch, Role role) const {
+  Product gate_or_up(const Batch& batch, Role role) const {
     auto input = [&](int i) { return x_of(batch, i); };
     auto out = [&](int64_t i) {
       return (role == kGate ? gates_ : ups_) + (batch.first + i) * inner_width_;
@@ -152,8 +149,18 @@ class Experts {
     return {matrix(batch.expert, role), 1, batch.count, input, out};
   }
 
+  void activate(const Batch& batch) const {
+    for (int64_t at = batch.first; at < batch.first + batch.count; ++at) {
+      float *gates = gates_ + at * inner_width_, *ups = ups_ + at * inner_width_;
+      fetch<true>(gates, inner_width_);
+      fetch(ups, inner_width_);
+      apply_gates(gates, ups, inner_width_);
+      inner_.quantize_row(at);
+    }
+  }
+
   // A slab is one block of `inner_`, so its floats never leave the cache.
-  void gate_and_up(Batch batch, int first_row) const {
+  void gate_and_up(const Batch& batch, int first_row) const {
     Input inputs[kBatchInputs];
     SlabSums gates[kBatchInputs], ups[kBatchInputs];
     for (int i = 0; i < batch.count; ++i) inputs[i] = x_of(batch, i);
@@ -164,7 +171,7 @@ class Experts {
       inner_.set_block(batch.first + i, first_row / kSlabRows, gates[i].rows);
   }
 
-  Product down(Batch batch) const {
+  Product down(const Batch& batch) const {
     auto input = [&](int i) { return inner_[batch.first + i]; };
     auto out = [&](int i) { return op_.out + int64_t{routes_[batch.first + i]} * op_.hidden; };
     return {matrix(batch.expert, kDown), 1, batch.count, input, out};

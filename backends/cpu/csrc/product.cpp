@@ -2,6 +2,7 @@
 
 #include "float_product.h"
 #include "tile.h"
+#include "two_bits.h"
 #include "weight_types.h"
 
 namespace esker {
@@ -10,8 +11,6 @@ namespace {
 // The tile that fills the registers.
 constexpr int kTileVectors = 2, kTileInputs = kRegisters == 32 ? 6 : 4;
 constexpr int kPanelBytes = 20 * 1024;  // leaves room in L1 for a tile's inputs
-
-constexpr int kPrefetchLead = 320;
 
 template <class Type>
 constexpr bool kIsFloat = Type::Run::kForm == Form::kFloats;
@@ -35,8 +34,7 @@ ESKER_INLINE void decode(Blocks& blocks, int count, Use use) {
   // Decoders jump about within a block. The hardware sees streams only if these go in order.
   auto prefetch = [&](int first, int end) ESKER_INLINE_LAMBDA {
     ESKER_UNROLL
-    for (int i = first; i < end; ++i)
-      blocks.prefetch(i % kLanes, kPrefetchLead + i / kLanes * kCacheLine);
+    for (int i = first; i < end; ++i) blocks.prefetch(i % kLanes, i / kLanes);
   };
   for (int64_t block = 0; block < count; ++block, blocks.advance<Type::kBytes>()) {
     if (!kFetchesByRun && blocks.enters_line(Type::kBytes)) prefetch(0, kFetches);
@@ -65,6 +63,8 @@ ESKER_NOINLINE void stream(Blocks blocks, int row_blocks, int steps, const Input
   if constexpr (kInputs > 1)
     if (count < kInputs)
       return stream<Type, kInputs - 1>(blocks, row_blocks, steps, inputs, count, out);
+  if constexpr (kInputs == 1 && Type::kId == Q2_0::kId)
+    return stream_two_bits(blocks, row_blocks, steps, inputs->interleaved, out);
   Input whole[kInputs];
   std::copy_n(inputs, kInputs, whole);
   for (Blocks lanes = blocks; steps > 0; --steps, out += kInputs) {

@@ -98,8 +98,8 @@ class Blocks {
     return uintptr_t(first_) % kCacheLine < bytes;
   }
 
-  ESKER_INLINE void prefetch(int lane, int offset) const {
-    const uint8_t* ahead = first_ + offset;
+  ESKER_INLINE void prefetch(int lane, int line) const {
+    const uint8_t* ahead = first_ + kPrefetchLead + line * kCacheLine;
     asm("" : "+r"(ahead));  // or GCC keeps each lane's sum in a vector register
     __builtin_prefetch(ahead + offsets_[lane]);
   }
@@ -121,6 +121,8 @@ class Blocks {
   }
 
  private:
+  static constexpr int kPrefetchLead = 320;
+
   const uint8_t* first_;
   int64_t offsets_[kLanes];
 };
