@@ -61,6 +61,9 @@ def time_peer(session: Session, args: argparse.Namespace) -> Generator[Turn, Non
             yield seconds(start, end, end - start), seconds(end, end + session.reply, 1)
 
 
+ENGINES = {"esker": time_esker, "llama.cpp": time_peer}
+
+
 def report(engine: str, turns: Generator[Turn, None, None], args: argparse.Namespace) -> None:
     gauge, done = VramGauge(Card() if args.backend == "cuda" else None), list[Turn]()
     with gauge.watching(), closing(turns):
@@ -83,6 +86,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--model", type=Path, help="a synthetic file, in place of Flash-Next")
     add("--models", type=Path, default=files.CACHE, help="a folder on a real disk")
     add("--ple-rows", type=int, default=200_000_000, help="of the n-gram table, 90 bytes each")
+    add("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
     add("--backend", default="cuda")
     add("--vram", type=int, default=12 << 10, metavar="MiB")
     add("--ram", type=int, default=24 << 10, metavar="MiB", help="page cache included")
@@ -110,9 +114,9 @@ def main() -> None:
         session = Session(model, Path(scratch, "stream.tokens"), prompts, args.turn[1])
         stream = np.fromfile(token_file(model), "<i4")
         np.resize(stream, prompts[-1] + session.reply + 1).tofile(session.tokens)
-        for engine, time_session in (("esker", time_esker), ("llama.cpp", time_peer)):
+        for engine in args.engines:
             drop_cached_pages(model)
-            report(engine, time_session(session, args), args)
+            report(engine, ENGINES[engine](session, args), args)
 
 
 if __name__ == "__main__":

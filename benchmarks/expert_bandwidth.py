@@ -19,6 +19,7 @@ from esker_conformance.weights import TYPES, random_weight
 from .workloads import MIB
 
 GOAL = 0.7
+LAYER_EXPERTS = 512
 
 
 @dataclass(frozen=True)
@@ -47,25 +48,35 @@ def random_bank(type_name: str, nbytes: int, top_k: int) -> ExpertBank:
 
 
 def read_speed(cpu: Device, bank: ExpertBank) -> float:
-    """Bytes per second over one pass through the bank, `top_k` experts at a call, for one row."""
-    rng = np.random.default_rng(0)
+    """Bytes per second over one pass through the bank, `top_k` experts at a call, for one row.
+
+    The op sees a layer's worth of the experts at a time, as in a model.
+    """
+    rng, count = np.random.default_rng(0), min(bank.count, max(LAYER_EXPERTS, bank.top_k))
+    gate, up, down = (
+        replace(part, shape=(count, *part.shape[1:]), data=part.data[:count]) for part in bank.parts
+    )
+    layer = ExpertBank(gate, up, down, bank.top_k)
     x, ids = Tensor(bank.hidden), Tensor(bank.top_k, np.int32)
-    op = ops.ExpertRows(x, ids, bank, Tensor(bank.top_k * bank.hidden))
+    op = ops.ExpertRows(x, ids, layer, Tensor(bank.top_k * bank.hidden))
     program, chosen = Program((op,), rows=1), np.zeros(bank.top_k, np.int32)
+    table = layer.host_addresses()
     arrays: dict[object, np.ndarray] = {
         x: rng.standard_normal(bank.hidden, np.float32),
         ids: chosen,
         op.out: np.zeros(op.out.width, np.float32),
-        EXPERTS.name: bank.host_addresses(),
+        EXPERTS.name: table,
         WORKSPACE.name: map_zeros(cpu.workspace(program)),
     }
     executable = cpu.compile(program, Bindings({key: a.ctypes.data for key, a in arrays.items()}))
-    calls = np.resize(rng.permutation(bank.count), (bank.count // bank.top_k, bank.top_k))
+    tables = np.resize(bank.host_addresses(), (bank.count // count, *table.shape))
+    calls = np.resize(rng.permutation(count), (count // bank.top_k, bank.top_k))
     started = time.perf_counter()
-    for chosen[:] in calls:
-        executable.launch(1, 0)
+    for table[:] in tables:
+        for chosen[:] in calls:
+            executable.launch(1, 0)
     seconds = time.perf_counter() - started
-    return calls.size * sum(part.nbytes for part in bank.parts) / bank.count / seconds
+    return len(tables) * calls.size * sum(part.nbytes for part in layer.parts) / count / seconds
 
 
 def positive(text: str) -> int:
