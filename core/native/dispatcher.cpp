@@ -20,6 +20,7 @@ using Seconds = std::chrono::duration<double>;
 using namespace std::chrono_literals;
 
 constexpr auto kLongestSpin = 50ms;  // a step that takes longer gains nothing by it
+constexpr auto kLinger = 2ms;  // longer than the gap between two steps
 
 int32_t load(const int32_t* word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
 void store(int32_t* word, int32_t value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
@@ -69,6 +70,7 @@ struct esker_dispatcher {
     while (setup_.caller_spins && rows_ && Clock::now() - began_ < kLongestSpin) {
       std::this_thread::yield();
     }
+    if (!rows_) return true;
     std::unique_lock lock(mutex_);
     if (changed_.wait_for(lock, Seconds(seconds), [&] { return !rows_; })) return true;
     check_patience();
@@ -114,20 +116,26 @@ struct esker_dispatcher {
     }
   }
 
-  void serve_steps() {
+  // Its rows, or 0 once closed. Waking this thread would cost the caller a system call a step.
+  int await_step() {
+    for (const auto since = Clock::now(); setup_.caller_spins && Clock::now() - since < kLinger;) {
+      if (const int rows = rows_) return rows;
+      back_off(since);
+    }
     std::unique_lock lock(mutex_);
-    while (true) {
-      changed_.wait(lock, [&] { return rows_ != 0 || closing_; });
-      if (!rows_) return;
-      const int rows = rows_;
-      lock.unlock();
+    changed_.wait(lock, [&] { return rows_ != 0 || closing_; });
+    return rows_;
+  }
+
+  void serve_steps() {
+    while (const int rows = await_step()) {
       splitter_.begin_step();
       for (int layer = 0; layer < setup_.layer_count && await_ring(layer); ++layer) {
         serve(layer, rows);
       }
       esker::sum_miss_times(setup_);
       layer_ = 0;
-      lock.lock();
+      std::lock_guard lock(mutex_);
       rows_ = 0;
       changed_.notify_all();
     }

@@ -86,7 +86,7 @@ typedef struct {
   esker_expert_fn worker;
   void* worker_context;
   double cpu_patience, card_patience; /* seconds without progress */
-  int32_t caller_spins;               /* in `finish`, which keeps its caches warm */
+  int32_t caller_spins;               /* in `finish`; there is a CPU to spare for it */
   int64_t* counts;                    /* routings so far: hit, copied, cpu, disk */
   esker_marks* marks;                 /* [layer], of the last step */
   double* miss_seconds;               /* what misses cost the last step: waiting, cpu, copies */

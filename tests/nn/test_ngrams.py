@@ -1,5 +1,6 @@
 """The n-gram hashes, and the table that stays on disk."""
 
+import itertools
 import mmap
 import threading
 import time
@@ -71,6 +72,23 @@ def test_rows_past_4_gib_are_read_in_the_order_asked(on_disk, count):
     disk = table.DiskTable(weight)
     disk.read_ahead(ids[::-1])
     np.testing.assert_array_equal(disk.read(ids[-count:]), values[-count:])
+
+
+def test_the_disk_gets_hints_only_while_reads_stall(on_disk, monkeypatch):
+    weight, ids, values = on_disk
+    disk, hints = table.DiskTable(weight), []
+    monkeypatch.setattr(table, "start_reading", lambda _, offsets, __: hints.append(offsets))
+
+    def hinted(reads, seconds_each):
+        monkeypatch.setattr(table, "perf_counter", itertools.count(0, seconds_each).__next__)
+        hints.clear()
+        for _ in range(reads):
+            np.testing.assert_array_equal(disk.read(ids[:16]), values[:16])
+        return len(hints)
+
+    assert hinted(100, seconds_each=5e-6) == 32
+    assert hinted(100, seconds_each=1e-4) == 99
+    assert hints[-1] == (weight.source.offset + 90 * ids[:16]).tolist()
 
 
 def test_a_batch_is_read_in_parallel_and_reading_ahead_does_not_wait(on_disk, monkeypatch):

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from ..errors import EskerError
 
@@ -16,12 +16,14 @@ class Turns:
     def take(self) -> Iterator[None]:
         if self._holder == threading.get_ident():  # as in a signal handler
             raise EskerError("This thread is in the middle of a step. Use the engine after it.")
-        with ExitStack() as held:
+        is_held = False
+        try:
             # A waiter keeps the turnstile, so a busy thread cannot take the lock straight back.
             with self._turnstile:
-                held.enter_context(self._lock)
-            try:
-                self._holder = threading.get_ident()
-                yield
-            finally:
+                is_held = self._lock.acquire()
+            self._holder = threading.get_ident()
+            yield
+        finally:
+            if is_held:
                 self._holder = None
+                self._lock.release()

@@ -186,6 +186,8 @@ class Scheduler:
         return self._context - sum(len(seat.job.tokens) for seat in self._running)
 
     def _make_room(self) -> None:
+        if self.seating.spare_tokens() >= 0:
+            return
         with self._failing(self._running):
             self.seating.make_room()
             while self._room() < 0:

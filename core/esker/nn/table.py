@@ -1,6 +1,7 @@
 """A table too large to load, of which each step needs a few scattered rows."""
 
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from time import perf_counter
 from typing import TypeVar
 
 import numpy as np
@@ -15,6 +16,9 @@ _READERS = 32
 """Each waits for one page at a time, and an SSD needs about this many requests to be busy."""
 
 _FEW_ROWS = 512
+_STALL_SECONDS, _ROW_SECONDS = 4e-5, 1e-6
+"""A read that takes the first, and the second for each row, has waited for the disk."""
+_HINTED_AFTER_A_STALL = 32
 _PIECE_BYTES = 1 << 26
 _PATIENCE = 120.0
 """Seconds in which no reader at all ends its share."""
@@ -29,6 +33,7 @@ class DiskTable:
         self._on_disk = weight.source is not None
         self._readers = ThreadPoolExecutor(_READERS, "esker-table")
         self._ahead: list[Future[NDArray[np.uint8]]] = []
+        self._reads_to_hint = _HINTED_AFTER_A_STALL
         if self._on_disk:
             expect_scattered_reads(self._rows)
 
@@ -41,10 +46,16 @@ class DiskTable:
         return self.read_few(ids.tolist())
 
     def read_few(self, ids: list[int]) -> NDArray[np.uint8]:
-        if self._on_disk and (source := self._weight.source):
+        """Hints let the disk fetch all rows at once. From the file cache, they only cost time."""
+        if self._reads_to_hint and self._on_disk and (source := self._weight.source):
+            self._reads_to_hint -= 1
             length = self._rows.strides[0]
             start_reading(self._rows, [source.offset + row * length for row in ids], length)
-        return self._rows.take(ids, axis=0)
+        started = perf_counter()
+        rows = self._rows.take(ids, axis=0)
+        if perf_counter() - started > _STALL_SECONDS + len(ids) * _ROW_SECONDS:
+            self._reads_to_hint = _HINTED_AFTER_A_STALL
+        return rows
 
     def read_ahead(self, ids: Ids) -> None:
         """Brings them into the system's file cache, in the background."""
