@@ -128,10 +128,8 @@ def test_attention_rows_are_independent(device, rng):
     attention_case(rng, WINDOW[:-1], 3, 2, 64).check_rows_are_independent(device)
 
 
-@every_batch
-@pytest.mark.parametrize("size", [32, 128])
-def test_delta_rule(device, rng, batch, size):
-    rows, key_heads, heads = BATCHES[batch], 2, 4
+def delta_rule_case(rng, rows, size):
+    key_heads, heads = 2, 4
     positions, sequences, inputs, dead = placed(rows)
     given = [Tensor(count) for count in (key_heads * size,) * 2 + (heads * size, heads, heads)]
     rate = Weight.from_floats("rate", -rng.uniform(0.1, 2, heads))
@@ -146,7 +144,26 @@ def test_delta_rule(device, rng, batch, size):
         table[sequence] = poisoned(np.float32, (OFFSET + op.state_bytes) // 4)
         if position:
             table[sequence][OFFSET // 4 :] = 0.1 * rng.standard_normal(op.state_bytes // 4)
-    Case(op, len(rows), inputs, {STATES: table}, dead=dead).check(device)
+    return Case(op, len(rows), inputs, {STATES: table}, dead=dead)
+
+
+@every_batch
+@pytest.mark.parametrize("size", [32, 64, 128])
+def test_delta_rule(device, rng, batch, size):
+    delta_rule_case(rng, BATCHES[batch], size).check(device)
+
+
+@pytest.mark.parametrize("settled", [0, 37, 200])
+def test_delta_rule_with_like_keys_and_a_long_memory(device, rng, settled):
+    """Where a kernel that takes tokens in chunks loses digits. A few tokens erase the state."""
+    case = delta_rule_case(rng, [(4, position) for position in range(9, 209)], 128)
+    op, inputs = case.op, case.inputs
+    inputs[op.keys] += 4 * inputs[op.keys][0]
+    inputs[op.beta] += 3
+    inputs[op.alpha] -= 6
+    inputs[op.alpha][[18, 65, 66]] = 3000
+    inputs[op.settled] = np.arange(case.rows)[:, None] < settled
+    case.check(device)
 
 
 @pytest.mark.parametrize("batch", [*BATCHES, "start"])

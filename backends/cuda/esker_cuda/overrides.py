@@ -31,11 +31,17 @@ def _attention_window(portable: Tiling) -> Tiling | None:
     return _own(portable, portable.tile, 128) if splits_evenly else None
 
 
+def _delta_rule(portable: Tiling) -> Tiling | None:
+    """A block takes 64 columns of one head."""
+    return _own(portable, 64, 256) if dict(portable.source.defines)["HEAD"] in (64, 128) else None
+
+
 def overrides_for(architecture: int, settings: Mapping[str, str]) -> dict[str, Override]:
     """A setting of NAME=portable switches one off."""
     known: dict[str, Override] = {
         "matmul": _matmul,
         "attention_prompt": _attention_prompt,
         "attention_window": _attention_window,
+        "delta_rule": _delta_rule,
     }
     return {name: known[name] for name in known if architecture >= _OLDEST and name not in settings}

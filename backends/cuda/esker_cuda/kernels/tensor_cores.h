@@ -63,6 +63,8 @@ DEV void load_matrices_transposed(u32 (&m)[4], const u16* row) {
                : "r"(shared_address(row)));
 }
 
+DEV void prefetch(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
+
 // Starts copying 16 bytes to shared memory, or zeros if not `wanted`.
 DEV void start_copy(void* target, const void* source, bool wanted) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)),

@@ -3,17 +3,12 @@
 #if WARP == 16  // Arc needs its larger register file
 #define BLOCKS_AT_ONCE 1
 #endif
+#include "delta_inputs.h"
 #include "sequence_rows.h"
 
 #define RULE_THREADS 128
-#define TEAM 8
 #define TEAMS (RULE_THREADS / TEAM)  // also the rows that are staged at once
 #define COLUMNS (2 * TEAMS)
-#define OWN_QUADS (HEAD / 4 / TEAM)
-
-typedef struct ALIGNED(8) {
-  float v[2];
-} Pair;
 
 typedef struct ALIGNED(16) {
   Floats query[HEAD / 4], key[HEAD / 4];
@@ -21,25 +16,8 @@ typedef struct ALIGNED(16) {
   float decay, strength;
 } Token;
 
-// Lane l of a team has the quads l, l + TEAM, ... of a vector, and of its two columns.
-typedef struct {
-  Floats quad[OWN_QUADS];
-} Share;
-
-DEV float softplus(float x) { return x > 20.0f ? x : LOG1P(EXP(x)); }
-
-DEV Share load_share(GLOBAL const float* vector) {
-  Share own;
-  UNROLL for (int q = 0; q < OWN_QUADS; q++) own.quad[q] =
-      load4(vector + 4 * (q * TEAM + TID % TEAM));
-  return own;
-}
-
-// A team scales its vector to this length.
 DEV void stage_vector(Share own, float length, LOCAL Floats* staged) {
-  float squares = 0.0f;
-  UNROLL for (int q = 0; q < OWN_QUADS; q++) squares = dot4(own.quad[q], own.quad[q], squares);
-  const float factor = length / SQRT(lane_sum(squares, TEAM) + 1e-6f);
+  const float factor = length / SQRT(squared_length(own));
   UNROLL for (int q = 0; q < OWN_QUADS; q++) {
     staged[q * TEAM + TID % TEAM] = scaled(factor, own.quad[q]);
   }
@@ -86,7 +64,7 @@ KERNEL(delta_rule, RULE_THREADS, GLOBAL const float* queries, GLOBAL const float
   const int column = first_column + 2 * (TID / TEAM);
 
   GLOBAL Pair* stored = first_pair(states[sequences[BID_Y]] + offset, head, column);
-  Share state[2];
+  Share state[2];  // of its two columns
   UNROLL for (int i = 0; i < 4 * OWN_QUADS; i++) {
     Pair pair = {{0.0f, 0.0f}};
     if (positions[BID_Y]) pair = stored[pair_of(i)];
@@ -105,7 +83,7 @@ KERNEL(delta_rule, RULE_THREADS, GLOBAL const float* queries, GLOBAL const float
     stage_vector(key, 1.0f, own->key);
     UNROLL for (int i = 0; i < 4; i++) own->values[2 * (TID % TEAM) + i / 2].v[i % 2] = four.v[i];
     if (TID % TEAM == 0) {
-      own->decay = EXP(rate * softplus(step));
+      own->decay = decay_of(rate, step);
       own->strength = sigmoid(strength);
     }
     SYNC();

@@ -89,9 +89,9 @@ class Builder:
     def is_prompt(self, tensor: Tensor) -> bool:
         return self.most_rows(tensor) > WINDOW_ROWS
 
-    def tiling(self, source: Source, tile: int) -> Tiling:
+    def tiling(self, source: Source, tile: int, threads: int = THREADS) -> Tiling:
         """The vendor's override of this file if it has one, else the file itself."""
-        portable = Tiling(source, tile, THREADS)
+        portable = Tiling(source, tile, threads)
         override = self.target.overrides.get(source.path.stem)
         return (override and override(portable)) or portable
 

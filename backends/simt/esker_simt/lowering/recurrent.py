@@ -2,7 +2,7 @@
 
 from esker.tensor import STATES, WINDOW_ROWS, ops
 
-from ..launch import NULL, Source
+from ..launch import NULL, Source, Tiling
 from .builder import Argument, Builder, blocks_for
 from .registry import lists, lowers
 
@@ -51,6 +51,10 @@ def _delta_rule(op: ops.DeltaRule, b: Builder) -> None:
     where = op.positions, op.sequences, op.settled
     state = op.decay_rate, op.decay_bias, STATES, op.offset
     arguments = *given, *where, *state, rows, op.keys.width // size, op.out.width // size, op.out
-    blocks = op.out.width // _RULE_COLUMNS, 1 if b.is_prompt(op.out) else rows
     source = Source.of("delta_rule.c", HEAD=size)
-    b.launch(source, "delta_rule", blocks, *arguments, threads=_RULE_THREADS)
+    if b.is_prompt(op.out):
+        tiling, first_rows = b.tiling(source, _RULE_COLUMNS, _RULE_THREADS), 1
+    else:
+        tiling, first_rows = Tiling(source, _RULE_COLUMNS, _RULE_THREADS), rows
+    blocks = op.out.width // tiling.tile, first_rows
+    b.launch(tiling.source, "delta_rule", blocks, *arguments, threads=tiling.threads)
