@@ -20,22 +20,28 @@ using Seconds = std::chrono::duration<double>;
 using namespace std::chrono_literals;
 
 constexpr auto kLongestSpin = 50ms;  // a step that takes longer gains nothing by it
-constexpr auto kLinger = 2ms;  // longer than the gap between two steps
+constexpr auto kLinger = 2ms;        // longer than the gap between two steps
 
 int32_t load(const int32_t* word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
 void store(int32_t* word, int32_t value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
 
-// Spins through a layer's usual gap, then lets others have the core.
-void back_off(Clock::time_point since) {
-  const auto waited = Clock::now() - since;
-  if (waited < 200us) {
-    esker::spin_pause();
-  } else if (waited < 2ms) {
+// Spins through a layer's usual gap, then lets others have the CPU.
+class Wait {
+ public:
+  bool has_lasted(Clock::duration time) const { return Clock::now() - since_ > time; }
+
+  // Constant system calls would slow the core's other hardware thread, which may be at work.
+  void spin() {
+    if (Clock::now() < next_yield_) return esker::spin_pause();
     std::this_thread::yield();
-  } else {
-    std::this_thread::sleep_for(50us);
+    next_yield_ = Clock::now() + 30us;
   }
-}
+
+  void back_off() { has_lasted(2ms) ? std::this_thread::sleep_for(50us) : spin(); }
+
+ private:
+  Clock::time_point since_ = Clock::now(), next_yield_ = since_ + 200us;
+};
 
 }  // namespace
 
@@ -59,16 +65,13 @@ struct esker_dispatcher {
 
   esker_fault await(int layer, int signal) {
     progress_seen_at_ = Clock::now();
-    for (const auto since = Clock::now(); !load(signals(layer) + signal) && !aborted();) {
-      check_patience();
-      back_off(since);
-    }
+    for (Wait wait; !load(signals(layer) + signal) && !aborted(); wait.back_off()) check_patience();
     return fault();
   }
 
   bool finish(double seconds) {
-    while (setup_.caller_spins && rows_ && Clock::now() - began_ < kLongestSpin) {
-      std::this_thread::yield();
+    for (Wait wait; setup_.caller_spins && rows_ && Clock::now() - began_ < kLongestSpin;) {
+      wait.spin();
     }
     if (!rows_) return true;
     std::unique_lock lock(mutex_);
@@ -118,9 +121,8 @@ struct esker_dispatcher {
 
   // Its rows, or 0 once closed. Waking this thread would cost the caller a system call a step.
   int await_step() {
-    for (const auto since = Clock::now(); setup_.caller_spins && Clock::now() - since < kLinger;) {
+    for (Wait wait; setup_.caller_spins && !wait.has_lasted(kLinger); wait.spin()) {
       if (const int rows = rows_) return rows;
-      back_off(since);
     }
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return rows_ != 0 || closing_; });
@@ -143,7 +145,7 @@ struct esker_dispatcher {
 
   bool await_ring(int layer) {
     layer_ = layer;
-    for (const auto since = Clock::now(); !aborted(); back_off(since)) {
+    for (Wait wait; !aborted(); wait.back_off()) {
       if (load(signals(layer) + ESKER_RUNG)) return true;
     }
     return false;

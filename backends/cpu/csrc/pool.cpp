@@ -26,7 +26,8 @@ constexpr int kApart = 128;  // cache lines are fetched in pairs
 constexpr auto kWorkerPatience = 1ms;
 // A task that takes longer has lost its core, and can have the caller's.
 constexpr auto kCallerPatience = 300us;
-constexpr auto kYieldAfter = 30us;
+// Constant system calls would slow the core's other hardware thread, which may be at work.
+constexpr auto kYieldEvery = 30us;
 
 void relax() {
 #if defined(__x86_64__)
@@ -58,12 +59,14 @@ class alignas(kApart) WaitingRoom {
   template <class Ready>
   static bool spin(std::chrono::microseconds patience, Ready ready) {
     if (ready()) return true;
-    for (auto start = std::chrono::steady_clock::now();;) {
+    for (auto start = std::chrono::steady_clock::now(), yielded = start;;) {
       for (int i = 0; i < 64; ++i, relax())
         if (ready()) return true;
-      auto waited = std::chrono::steady_clock::now() - start;
-      if (waited > patience) return false;
-      if (waited > kYieldAfter) std::this_thread::yield();
+      auto now = std::chrono::steady_clock::now();
+      if (now - start > patience) return false;
+      if (now - yielded < kYieldEvery) continue;
+      std::this_thread::yield();
+      yielded = now;
     }
   }
 
