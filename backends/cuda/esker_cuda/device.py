@@ -1,6 +1,5 @@
 """An NVIDIA card, through CuPy's thin bindings. CuPy's arrays and pools are not used."""
 
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -48,10 +47,12 @@ def _on_card(method: Callable[Concatenate["CudaDevice", P], R]) -> Callable[...,
 
 
 class _Event:
-    def __init__(self, stream: int) -> None:
-        self.handle = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
-        weakref.finalize(self, quietly, runtime.eventDestroy, self.handle)
-        runtime.eventRecord(self.handle, stream)
+    def __init__(self, handle: int, spare: list[int]) -> None:
+        self.handle, self._spare = handle, spare
+
+    def __del__(self) -> None:
+        """Destroying it would hold up the next step. A queue's wait for it outlasts its reuse."""
+        self._spare.append(self.handle)
 
     def done(self) -> bool:
         status: int = runtime.eventQuery(self.handle)
@@ -66,6 +67,7 @@ class CudaDevice(SimtDevice):
     def __init__(self, index: int, settings: Mapping[str, str]) -> None:
         super().__init__()
         self.index = index
+        self._spare_events: list[int] = []
         try:
             properties = runtime.getDeviceProperties(index)
             self._architecture = 10 * properties["major"] + properties["minor"]
@@ -148,7 +150,12 @@ class CudaDevice(SimtDevice):
 
     @_on_card
     def record(self, queue: Queue = Queue.MAIN) -> Event:
-        return _Event(self._streams[queue])
+        try:
+            handle = self._spare_events.pop()
+        except IndexError:
+            handle = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
+        runtime.eventRecord(handle, self._streams[queue])
+        return _Event(handle, self._spare_events)
 
     @_on_card
     def after(self, event: Event, queue: Queue = Queue.MAIN) -> None:
@@ -186,6 +193,8 @@ class CudaDevice(SimtDevice):
         return card_status(self._pci_address)
 
     def close(self) -> None:
+        while self._spare_events:
+            quietly(runtime.eventDestroy, self._spare_events.pop())
         while self._streams:
             quietly(runtime.streamDestroy, self._streams.popitem()[1])
         while self._side_streams:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from operator import add, sub
 
 
-@dataclass(frozen=True)
+@dataclass  # every step makes several, and a frozen one takes nearly twice as long
 class ExpertCounts:
     """Each choice of each row in each layer counts once."""
 

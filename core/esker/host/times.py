@@ -12,7 +12,7 @@ T = TypeVar("T")
 Part = Literal["card", "cpu", "copies", "waiting", "python"]
 
 
-@dataclass(frozen=True)
+@dataclass  # every step makes several, and a frozen one takes nearly twice as long
 class Times:
     """Seconds of wall time. Each moment counts once, for what the step was held up by."""
 
