@@ -95,7 +95,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--prompt", type=int, default=16384)
     add("--turns", type=int, default=20)
     add("--turn", type=int, nargs=2, default=[1000, 200], metavar=("IN", "OUT"))
-    add("--peer", type=PeerSetting.parse, default="chunk=2048,cache=3072", help="as for compare")
+    add("--peer", type=PeerSetting.parse, default="chunk=2048,cache=2816", help="as for compare")
     add("--peer-python", default=sys.executable, help="a Python that has llama-cpp-python")
     add("--deadline", type=float, default=600, metavar="SECONDS", help="for a load or a turn")
     add("--peer-turns", type=int, help="fewer for llama.cpp, whose turns may take minutes")
