@@ -109,6 +109,17 @@ def experts(rng, rows, names):
     return case
 
 
+def skewed_experts(rng, favourite_rows, others):
+    """Each of the others gets one row."""
+    case = Case(favourite_rows + others)
+    bank = ExpertBank(*(random_weight(rng, "Q8_0", 1 + others, 64, 64) for _ in range(3)), top_k=1)
+    case.tables[EXPERTS.name] = bank.host_addresses()
+    ids = case.given([*range(others, 0, -1)] + [0] * favourite_rows)
+    x = case.given(rng.normal(size=(case.rows, 64)))
+    case.ops = (ops.ExpertRows(x, ids, bank, Tensor(64)),)
+    return case
+
+
 def give_pages(case, layout, positions, sequences, fill):
     """`fill(page, tokens)` writes what came before the rows. The rest of a page holds NaN."""
     pages, entries = [], []

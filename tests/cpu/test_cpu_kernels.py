@@ -38,6 +38,7 @@ CASES = {
         )
         for rows in (1, 7, 300)
     },
+    "experts-in-more-batches-than-experts": (cases.skewed_experts, 197, 63),
     **{
         f"attention-{kind}-{size}x{group}": (cases.attention, *where, size, group)
         for kind, where in PLACES.items()

@@ -54,7 +54,7 @@ class Experts {
         inner_width_(divide_up(op.width, kSlabRows) * kSlabRows),
         ends_(scratch.take<int32_t>(op.experts)),
         routes_(scratch.take<int32_t>(route_count_)),
-        batches_(scratch.take<Batch>(op.experts + route_count_ / kBatchInputs)),
+        batches_(scratch.take<Batch>(most_batches())),
         gates_(scratch.take<float>(float_routes() * inner_width_)),
         ups_(scratch.take<float>(float_routes() * inner_width_)),
         x_(op.x, op.hidden, rows, form(kGate) | form(kUp), scratch),
@@ -101,10 +101,12 @@ class Experts {
  private:
   Form form(Role role) const { return form_of(op_.types[role]); }
 
+  int most_batches() const { return op_.experts + route_count_ / kBatchInputs; }
+
   // How many routes' gates and ups can be held as floats. A long prompt's would not stay in cache.
   int64_t float_routes() const {
     return form(kDown) == Form::kFloats ? route_count_
-                                        : std::min(route_count_, kFewInputs * op_.experts);
+                                        : std::min(route_count_, kFewInputs * most_batches());
   }
 
   bool is_present(int expert) const {
