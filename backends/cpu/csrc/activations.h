@@ -2,7 +2,6 @@
 #pragma once
 #include <algorithm>
 
-#include "lookup.h"
 #include "vector_math.h"
 
 namespace esker {
@@ -96,16 +95,11 @@ ESKER_INLINE void split(const Int8Block& __restrict block, Digits& __restrict di
 
 ESKER_INLINE void interleave(const Int8Block& __restrict block, Int8Block& __restrict out) {
   out = block;
-  Words places;
-  ESKER_UNROLL
-  for (int i = 0; i < kLanes; ++i) places[i] = 0x0C080400 + i % 4 * 0x01010101;
-  constexpr size_t kStep = std::min(sizeof places, sizeof block.codes);
-  for (size_t first = 0; first < sizeof block.codes; first += kStep) {
-    Words codes;
-    ESKER_UNROLL
-    for (int i = 0; i < kLanes; ++i) codes[i] = load<uint32_t>(block.codes + first + 4 * i % kStep);
-    codes = shuffle_bytes(codes, places);
-    std::memcpy(out.codes + first, &codes, kStep);
+  using Codes = int8_t __attribute__((vector_size(16)));
+  for (size_t first = 0; first < sizeof block.codes; first += sizeof(Codes)) {
+    Codes c = load<Codes>(block.codes + first);
+    store(out.codes + first, Codes{c[0], c[4], c[8], c[12], c[1], c[5], c[9], c[13],  //
+                                   c[2], c[6], c[10], c[14], c[3], c[7], c[11], c[15]});
   }
 }
 

@@ -121,7 +121,7 @@ struct Panel {
           [&](int i, int v) ESKER_INLINE_LAMBDA { store(place(i, v), sums.at[i][v]); });
     }
     if constexpr (kInputs > 1)
-      if (count) add_to<kInputs / 2>(inputs, count, out, ahead);
+      if (count) add_to<std::max(kInputs - 2, 1)>(inputs, count, out, ahead);
   }
 };
 

@@ -236,6 +236,7 @@ ESKER_INLINE Floats gather_halves(Address address) {
 using PartialDot = Ints;
 constexpr int kPartialLimit = INT32_MAX / 2;
 constexpr uint32_t kPartialOnes = 1;
+constexpr bool kFactorsAreFree = false;
 
 ESKER_INLINE PartialDot add_products(PartialDot sum, Words codes, Words x) {
   return Ints(_mm512_dpbusd_epi32(__m512i(sum), __m512i(codes), __m512i(x)));
@@ -249,6 +250,7 @@ ESKER_INLINE uint32_t partial_lane(int first, int last) { return first + last; }
 using PartialDot = Shorts;
 constexpr int kPartialLimit = INT16_MAX;
 constexpr uint32_t kPartialOnes = 0x00010001;
+constexpr bool kFactorsAreFree = true;  // the multiplication also adds up the halves
 
 ESKER_INLINE PartialDot add_products(PartialDot sum, Words codes, Words x) {
 #if defined(__AVX2__)

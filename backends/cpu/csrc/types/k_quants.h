@@ -1,8 +1,14 @@
 // The K-quants: blocks of 256, whose runs have small scales under a float16 factor.
 #pragma once
+#include <type_traits>
+
 #include "../runs.h"
 
 namespace esker {
+
+// Both round alike, since a float holds a scale's product with either the factor or the codes' sum.
+template <int kBits>
+using KRun = std::conditional_t<kFactorsAreFree, FactoredRun<kBits>, OffsetRun<32, kBits>>;
 
 // The first 16 bytes of Q4_K and Q5_K: two float16 factors, and each run's 6-bit scale and minimum.
 class KScales {
@@ -15,9 +21,13 @@ class KScales {
   }
 
   template <int kBits>
-  ESKER_INLINE FactoredRun<kBits> run(int index, const Bytes<32>& codes) const {
-    return {{codes, scale_factor_, offset_factor_ * minima_.unsigned_at(index)},
-            scales_.factor_at(index)};
+  ESKER_INLINE KRun<kBits> run(int index, const Bytes<32>& codes) const {
+    Floats offset = offset_factor_ * minima_.unsigned_at(index);
+    if constexpr (kFactorsAreFree) {
+      return {{codes, scale_factor_, offset}, scales_.factor_at(index)};
+    } else {
+      return {codes, scale_factor_ * scales_.unsigned_at(index), offset};
+    }
   }
 
  private:
@@ -26,7 +36,7 @@ class KScales {
 };
 
 // After the scales, each 32 bytes hold one run in their low nibbles and the next in their high.
-struct Q4_K : WeightType<12, 256, 144, FactoredRun<4>> {
+struct Q4_K : WeightType<12, 256, 144, KRun<4>> {
   template <class Emit>
   static ESKER_INLINE void decode(const Blocks& block, Emit emit) {
     KScales scales(block.read<16>(0));
@@ -40,7 +50,7 @@ struct Q4_K : WeightType<12, 256, 144, FactoredRun<4>> {
 };
 
 // As Q4_K, with 32 bytes before the nibbles, whose bit r is the fifth bit of run r.
-struct Q5_K : WeightType<13, 256, 176, FactoredRun<5>> {
+struct Q5_K : WeightType<13, 256, 176, KRun<5>> {
   template <class Emit>
   static ESKER_INLINE void decode(const Blocks& block, Emit emit) {
     KScales scales(block.read<16>(0));
