@@ -1,5 +1,6 @@
 """NVML's own Python binding, with a card's answers put in place of the driver's."""
 
+import os
 from types import SimpleNamespace
 
 import pynvml
@@ -74,3 +75,23 @@ def test_a_second_opening_counts_the_context_where_processes_are_hidden(monkeypa
     assert first.context_bytes() == 500
     memory.used += 7000  # another program's
     assert MemoryMeter("0000:03:00.0").context_bytes() == 500
+
+
+@pytest.mark.parametrize(
+    ("processes", "in_use", "context"),
+    [(None, None, 512 << 20), ([SimpleNamespace(pid=os.getpid(), usedGpuMemory=700)], 700, 700)],
+)
+def test_a_card_whose_memory_is_hidden_still_opens(monkeypatch, processes, in_use, context):
+    """As on a MIG slice, where only a privileged user may ask about the whole card."""
+
+    def refuse(_):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION)
+
+    monkeypatch.setattr("esker_cuda.management._contexts", {})
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByPciBusId", lambda _: "card")
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", refuse)
+    monkeypatch.setattr(
+        pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda card: processes or refuse(card)
+    )
+    meter = MemoryMeter("0000:03:00.0")
+    assert (meter.in_use(), meter.context_bytes()) == (in_use, context)

@@ -186,7 +186,7 @@ class CudaDevice(SimtDevice):
     def _call(self, work: Callable[[], None]) -> None:
         work()
 
-    def memory_in_use(self) -> int:
+    def memory_in_use(self) -> int | None:
         return self._meter.in_use()
 
     def status(self) -> DeviceStatus:

@@ -73,6 +73,8 @@ def _lanes(card: Any) -> str:
 
 
 _contexts: dict[str, int] = {}
+_UNCOUNTED_CONTEXT = 512 << 20
+"""An allowance, where the driver gives no count."""
 
 
 class MemoryMeter:
@@ -81,21 +83,26 @@ class MemoryMeter:
     def __init__(self, pci_bus_id: str) -> None:
         self._card = pynvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id)
         self._id = pci_bus_id
-        self._before = self._card_used() - _contexts.get(pci_bus_id, 0)
+        used = self._card_used()
+        self._before = None if used is None else used - _contexts.get(pci_bus_id, 0)
 
     def context_bytes(self) -> int:
         """Once it exists. It outlasts this device, so a later meter must know of it."""
-        _contexts.setdefault(self._id, nbytes := self.in_use())
+        if (nbytes := self.in_use()) is None:
+            return _UNCOUNTED_CONTEXT
+        _contexts.setdefault(self._id, nbytes)
         return nbytes
 
-    def in_use(self) -> int:
+    def in_use(self) -> int | None:
         """This process's memory. Containers and WSL hide that, and then it is the card's rise."""
-        try:
-            processes = pynvml.nvmlDeviceGetComputeRunningProcesses(self._card)
-        except pynvml.NVMLError:
-            processes = []
+        processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, self._card) or []
         own = [each.usedGpuMemory for each in processes if each.pid == os.getpid()]
-        return int(own[0]) if own and own[0] else max(0, self._card_used() - self._before)
+        if own and own[0]:
+            return int(own[0])
+        used = self._card_used()
+        return None if used is None or self._before is None else max(0, used - self._before)
 
-    def _card_used(self) -> int:
-        return int(pynvml.nvmlDeviceGetMemoryInfo(self._card).used)
+    def _card_used(self) -> int | None:
+        """A card that is cut into MIG slices tells only a privileged user."""
+        memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, self._card)
+        return None if memory is None else int(memory.used)
