@@ -16,7 +16,7 @@ from esker.state.conversation_file import read_conversation
 from esker_conformance.tiny import some_tokens
 from esker_conformance.tiny_flash import flash_file
 from tests.api.rig import card_backend
-from tests.engine.traffic import FILES, finish, job, serving
+from tests.engine.traffic import FILES, assert_as_if_cold, finish, job, serving
 from tests.formats.samples import one_line_error
 
 both_kinds = pytest.mark.parametrize("kind", FILES)
@@ -187,3 +187,17 @@ def test_mistakes_with_slots(saved):
         runtime.advance()
         with one_line_error("Slot 0 is answering"):
             runtime.erase_slot(0)
+
+
+def test_a_file_that_another_server_replaced_is_read_as_it_now_is():
+    """Both have the same tokens, but their checkpoints lie elsewhere."""
+    parted = [*prompt(1, 500)[:400], *prompt(2, 50)]
+    with serving(chunk=100) as other:
+        finish(other, job(prompt(1, 500)))
+        with serving(chunk=128) as earlier:
+            finish(earlier, job(prompt(1, 500)))
+        with serving() as runtime:
+            other.close()
+            again = finish(runtime, job(parted))
+    assert_as_if_cold("recurrent", again)
+    assert again.cached == 300

@@ -168,7 +168,9 @@ class Seating:
             return self._occupy(slot, job)
 
         conversation = None if isinstance(source, Slot | None) else self.archive.read(source)
-        if source and not conversation:  # its file is gone or damaged
+        # Another server may have replaced the file, with checkpoints elsewhere.
+        position = conversation.outline.usable(wanted) if conversation else 0
+        if source and not position:  # or it is gone or damaged
             return self._prepared(job, wanted, {k: v for k, v in outlines.items() if k != source})
         slot = self._occupy(self._vacant(), job)
         if conversation:
