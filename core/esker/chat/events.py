@@ -55,5 +55,9 @@ class Ended:
     """All that the reply took, its reasoning included."""
     reasoning_tokens: int = 0
 
+    @property
+    def was_cut(self) -> bool:
+        return self.reason in ("length", "context")
+
 
 Event = Reasoning | Text | CallOpened | CallArguments | Logprob | Ended

@@ -105,7 +105,7 @@ class ChatWriter(ChunkWriter):
         return self._chunk({"delta": delta})
 
     def _finish_reason(self) -> FinishReason:
-        return "length" if self._was_cut else "tool_calls" if self._calls else "stop"
+        return "length" if self._end.was_cut else "tool_calls" if self._calls else "stop"
 
 
 def chat_router(service: Service) -> APIRouter:

@@ -78,7 +78,3 @@ class ChunkWriter:
             "usage": Usage.of(self._progress, self._end),
             "timings": Timings.of(self._progress, self._end),
         }
-
-    @property
-    def _was_cut(self) -> bool:
-        return self._end.reason in ("length", "context")

@@ -107,7 +107,7 @@ class CompletionWriter(ChunkWriter):
         return Completion(choices=[choice], **self._accounted())
 
     def _finish_reason(self) -> Literal["stop", "length"]:
-        return "length" if self._was_cut else "stop"
+        return "length" if self._end.was_cut else "stop"
 
 
 def completions_router(service: Service) -> APIRouter:

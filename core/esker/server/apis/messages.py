@@ -111,7 +111,7 @@ class MessageWriter:
                 self._written += text
                 yield self._delta("input_json_delta", partial_json=text)
             case Ended():
-                yield from self._close()
+                yield from self._close(event.was_cut)
                 yield from self._end(event)
 
     def whole(self) -> MessageReply:
@@ -122,7 +122,7 @@ class MessageWriter:
         self._block, self._written = block, ""
         yield self._block_event("start", content_block=block.model_dump())
 
-    def _close(self) -> Iterator[str]:
+    def _close(self, was_cut: bool = False) -> Iterator[str]:
         match block := self._block:
             case None:
                 return
@@ -132,7 +132,7 @@ class MessageWriter:
                 block.thinking, block.signature = self._written, _SIGNATURE
                 yield self._delta("signature_delta", signature=_SIGNATURE)
             case ToolUseBlock():
-                block.input = arguments_of(self._written)
+                block.input = arguments_of(self._written, was_cut)
         yield self._block_event("stop")
         self._reply.content.append(block)
 

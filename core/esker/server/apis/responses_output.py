@@ -86,6 +86,9 @@ class MessageItem(_Item):
 class _CallItem(_Item):
     call_id: str = Field(default_factory=lambda: new_id("call_"))
 
+    def _arguments_in(self, written: str) -> dict[str, Any]:
+        return arguments_of(written, was_cut=self.status == "incomplete")
+
 
 class _NamedCallItem(_CallItem):
     name: str
@@ -111,7 +114,7 @@ class CustomCallItem(_NamedCallItem):
     input: str = ""
 
     def finish(self, written: str) -> Steps:
-        given = arguments_of(written).get(CUSTOM_INPUT)
+        given = self._arguments_in(written).get(CUSTOM_INPUT)
         self.input = given if isinstance(given, str) else written
         yield "custom_tool_call_input.delta", {"delta": self.input}
         yield "custom_tool_call_input.done", {"input": self.input}
@@ -124,7 +127,7 @@ class SearchCallItem(_CallItem):
     arguments: dict[str, Any] = {}
 
     def finish(self, written: str) -> Steps:
-        self.arguments = arguments_of(written)
+        self.arguments = self._arguments_in(written)
         return iter(())
 
 

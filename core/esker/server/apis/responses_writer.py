@@ -107,7 +107,7 @@ class ResponseWriter:
 
     def _end(self, end: Ended) -> Iterator[str]:
         reply, progress = self._reply, self._progress
-        status: Status = "incomplete" if end.reason in ("length", "context") else "completed"
+        status: Status = "incomplete" if end.was_cut else "completed"
         yield from self._close(status)
         reply.status = status
         reply.incomplete_details = IncompleteDetails() if status == "incomplete" else None

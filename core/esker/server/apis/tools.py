@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from pydantic_core import from_json
 
@@ -27,10 +27,14 @@ def with_loaded(declared: Iterable[Tool], loaded: Iterable[Tool]) -> list[Tool]:
     return [replace(tool, listed=True) for tool in tools]
 
 
-def arguments_of(text: str) -> dict[str, Any]:
-    """As much of them as there is, since a call may be cut short or badly written."""
+def arguments_of(text: str, was_cut: bool) -> dict[str, Any]:
+    """Of a call that was cut short, as much as there is. Bad JSON is given whole, as one string.
+
+    Partial parsing also stops at a stray quote, and the tool would run with what came before it.
+    """
+    partial: Literal["trailing-strings", "off"] = "trailing-strings" if was_cut else "off"
     try:
-        arguments = from_json(text, allow_partial="trailing-strings", allow_inf_nan=False)
+        arguments = from_json(text or "{}", allow_partial=partial, allow_inf_nan=False)
     except ValueError:
-        return {}
-    return arguments if isinstance(arguments, dict) else {}
+        arguments = None
+    return arguments if isinstance(arguments, dict) else {"arguments": text}
