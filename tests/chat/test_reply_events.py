@@ -117,3 +117,27 @@ def test_logprobs_are_those_of_the_answers_tokens():
     )
     ended = parser.finish("stop")[-1]
     assert (ended.tokens, ended.reasoning_tokens) == (len(thought + answer + call), 3)
+
+
+GRANITE_CALL = '<tool_call>[{"arguments": {}, "name": "put"}]'
+XML_CALL = "<tool_call>\n<function=put>\n</function>\n</tool_call>"
+
+
+@pytest.mark.parametrize(
+    ("family", "reply", "text"),
+    [
+        ("granite", GRANITE_CALL, ""),
+        ("granite", f"a {GRANITE_CALL}b", "ab"),
+        ("granite", "a <tool_call> b <too", "a <tool_call> b <too"),
+        ("xml", f"a\n\n{XML_CALL}\n{XML_CALL}\n", "a"),
+        ("xml", "<tool_call> is a tag\n", "<tool_call> is a tag\n"),
+        ("xml-spelled", XML_CALL, ""),
+    ],
+)
+def test_logprobs_spell_the_text_whatever_looked_like_a_call(family, reply, text):
+    chat = model(family)
+    _, parser = chat.prepare(top_logprobs=0, tools=TOOLS, effort="none")
+    events = [e for token in chat.encode(reply) for e in parser.push(token, TokenLogprobs(-1, []))]
+    events += parser.finish("stop")
+    assert "".join(event.text for event in events if isinstance(event, Text)) == text
+    assert b"".join(e.chosen.spelling for e in events if isinstance(e, Logprob)) == text.encode()

@@ -28,7 +28,8 @@ class CallSplitter:
 
     @property
     def in_call(self) -> bool:
-        return self._reader is not None
+        """Not while it may still turn out to be text."""
+        return self._reader is not None and self._undecided is None
 
     def push(self, text: str, last: bool = False) -> Iterator[Piece]:
         while text or (last and self._reader):

@@ -54,6 +54,8 @@ class TextParser(ReplyParser):
         resumes = request.continues and request.messages[-1].reasoning
         self._droppable = len(GAP) if thinking and not resumes else 0
         self._breaks = ""
+        self._unplaced: list[Logprob] = []
+        """Of tokens that may yet belong to a call."""
         self._calls = 0
         self._ended = False
 
@@ -112,10 +114,10 @@ class TextParser(ReplyParser):
             text = (text.removesuffix(tag) or self._stream.flush()) + TOKEN_SIGN + tag
         shown = self._past_gap(text)
         is_gap = bool(text) and not shown
-        in_call = token in self._openers or (self._splitter and self._splitter.in_call)
+        in_call = self._splitter and self._splitter.in_call
         if logprobs and not is_gap and not in_call:
             likeliest = [self._candidate(*each) for each in logprobs.likeliest]
-            yield Logprob(self._candidate(token, logprobs.logprob), likeliest)
+            self._unplaced.append(Logprob(self._candidate(token, logprobs.logprob), likeliest))
         yield from self._watch(self._split(shown, last=False))
 
     def _candidate(self, token: int, logprob: float) -> Candidate:
@@ -131,12 +133,15 @@ class TextParser(ReplyParser):
             if self._ended:
                 return
             if isinstance(piece, Text):
+                yield from self._unplaced
+                self._unplaced = []
                 clear, stop, _ = self._stops.push(piece.text)
                 if clear:
                     yield Text(clear)
                 if stop:
                     yield self._end("stop_string", stop)
             elif isinstance(piece, CallOpened):
+                self._unplaced = []
                 yield from self._held_text()
                 unwanted = self._calls and not self._request.parallel_tool_calls
                 self._calls += 1
