@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ..api.figures import describe
 from ..api.runtime import Runtime
+from ..chat.matcher import GrammarError
 from ..chat.order import Order
 from ..engine.job import Job
 from ..errors import EskerError
@@ -92,7 +93,8 @@ class Jobs:
         )
 
 
-def _failure(error: Exception | None) -> WorkerError | None:
-    if error is None:
-        return None
+def _failure(error: Exception | None) -> EskerError | None:
+    """A grammar's failure is the client's mistake, which no second try would mend."""
+    if error is None or isinstance(error, GrammarError):
+        return error
     return WorkerError(str(error) if isinstance(error, EskerError) else report_bug(error))

@@ -64,6 +64,14 @@ def test_a_grammar_is_enforced(server, path):
     assert text_of(path, whole(server, path, body)) in ("yes", "no")
 
 
+@each_api
+def test_a_grammar_that_fails_midway_is_the_clients_mistake_and_is_not_retried(server, path):
+    body = asking(path, "Hello", grammar='root ::= "a" loop\nloop ::= loop')
+    response = server.http.post(path, json=body)
+    assert "allows no text" in error_of(path, response).message
+    assert "Retry-After" not in response.headers
+
+
 SCHEMA = {
     "type": "object",
     "properties": {"sure": {"type": "boolean"}},
