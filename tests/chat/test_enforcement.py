@@ -226,6 +226,7 @@ def test_the_engine_decodes_under_the_guide():
         ('root ::= a b\na ::= "x"+\nb ::= "xy"', ["xxy", "xxxy"], ["xy"]),
         (r'root ::= "\u00e9\[" . [^a-c\]/-]{1,2} # note', ["é[\nd", "é[.^^"], ["é[.b", "é[.-"]),
         ('root ::= ("(" root ")" |\n)"!"+?', ["", "(()!)"], ["(", ")("]),
+        ('root ::= "a"{0} "b" ("c" root){0, 0} "d"{0,}', ["b", "bdd"], ["ab", "bcb"]),
     ],
 )
 def test_gbnf_means_what_it_does_in_llama_cpp(gbnf, good, bad):

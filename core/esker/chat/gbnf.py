@@ -21,6 +21,7 @@ _WORD = re.compile(
     |(?P<sign>[.()|])""",
     re.VERBOSE,
 )
+_NEVER = re.compile(r"\{0+(,0+)?\}")  # a count that llguidance refuses
 _ESCAPES = {"t": "\t", "n": "\n", "r": "\r"}
 
 Word = tuple[str, str]
@@ -72,7 +73,8 @@ def _body(rule: str, words: list[Word], names: dict[str, str]) -> str:
         if kind == "repeat":
             if not items:
                 raise ValueError(f"{text} repeats nothing in the rule {rule}")
-            items[-1] = f"({items[-1]}){''.join(text.split())}"
+            count = "".join(text.split())
+            items[-1] = '""' if _NEVER.fullmatch(count) else f"({items[-1]}){count}"
         elif kind != "sign" or text == ".":
             items.append(names[text] if kind == "name" else _terminal(kind, text))
         elif text == "|":
