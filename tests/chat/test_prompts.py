@@ -250,3 +250,11 @@ def test_a_mistake_gets_one_line(fields, cause):
 def test_tools_are_refused_where_no_format_fits():
     with one_line_error("No chat format"):
         Model("{{ messages[0].content }}").prepare(tools=TOOLS)
+
+
+@pytest.mark.parametrize("reasoning", ["", "Easy."])
+def test_reasoning_that_the_client_closed_is_not_opened_again(reasoning):
+    chat, begun = model("xml"), Message("assistant", f"<think>\n{reasoning}\n</think>\n\n")
+    asked = {"messages": [Message("user", "Hello"), begun], "continues": True, "effort": "low"}
+    assert chat.spell(chat.prompt(**asked)).endswith(f"«<think>»\n{reasoning}\n«</think>»\n\n")
+    assert chat.read("Hi.", **asked).whole[:2] == ("", "Hi.")

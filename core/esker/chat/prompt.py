@@ -50,7 +50,7 @@ class PromptWriter:
         """`images` has one for each source among the messages' pieces."""
         switches = self.template.hide(self._switches(request))
         variables = {**self._clock(request), **switches, **self._conversation(request)}
-        continued = self._continued_field(variables["messages"]) if request.continues else None
+        continued = self._continued_field(request, variables["messages"])
         if continued:
             variables["messages"][-1][continued] += CUT
             variables["add_generation_prompt"] = False
@@ -148,11 +148,14 @@ class PromptWriter:
         return "".join(before.rpartition(opener)[0] + header for before in befores) + rest
 
     @staticmethod
-    def _continued_field(messages: list[dict[str, Any]]) -> str | None:
+    def _continued_field(request: Request, messages: list[dict[str, Any]]) -> str | None:
         """An empty message is no beginning, and is taken away."""
-        for field in ("content", "reasoning_content"):
-            if messages[-1].get(field):
-                return field
+        if not request.continues:
+            return None
+        if request.messages[-1].content:  # even if that is only reasoning, which it has closed
+            return "content"
+        if messages[-1].get("reasoning_content"):
+            return "reasoning_content"
         messages.pop()
         return None
 
