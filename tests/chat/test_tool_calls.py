@@ -114,6 +114,7 @@ UNTIDY = [
     ("json", in_json('{"name": "put", "arguments": {"text": "x"}'), "", PUT),
     ("json", in_json('{"id": [1], "parameters": {"text": "x"}, "name": "put"}'), "", PUT),
     ("json", in_json(r'{"name": "put", "arguments": "{\"text\": \"x\"}"}'), "", PUT),
+    ("json", '<tool_call>{"name": "put", "arguments": {"text": "x"</tool_call>', "", PUT),
     ("json", in_json('{"name": "now"}'), "", [("now", {})]),
     ("json", in_json('{"name": "f", "arguments": {"a": "1\n\\d"}}'), "", [("f", {"a": "1\n\\d"})]),
     (
@@ -142,9 +143,12 @@ def test_untidy_calls_are_read_and_the_rest_stays_text(family, reply, text, call
     assert read.ended.reason == ("tool_calls" if calls else "stop")
 
 
-def test_bad_json_is_not_passed_off_as_a_shorter_call():
-    reply = in_json('{"name": "put", "arguments": {"text": "say "hi" now"}}')
-    assert model("json").read(reply, tools=TOOLS).written == [("put", '{"text": "say "hi" now"}')]
+@pytest.mark.parametrize(
+    "bad", ['{"text": "say "hi" now"}', '{"a": 1 < 2, "b": 3}', '{"a": 1\xa0, "b": 3}']
+)
+def test_bad_json_is_not_passed_off_as_a_shorter_call(bad):
+    reply = in_json(f'{{"name": "put", "arguments": {bad}}}')
+    assert model("json").read(reply, tools=TOOLS).written == [("put", bad)]
 
 
 def test_a_call_on_a_line_of_its_own_ends_the_reasoning():

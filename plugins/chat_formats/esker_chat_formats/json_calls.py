@@ -116,6 +116,14 @@ def _read_escape(scan: Scanner) -> Reading[str]:
     return ""
 
 
+def _is_at_the_end(scan: Scanner) -> Reading[bool]:
+    """Of the turn or the call. A tag that is a token comes as a mark that cannot be printed."""
+    start, character = scan.position, (yield from scan.peek())
+    is_tag = (yield from scan.take("</tool_call>")) or (yield from scan.take("<tool_call>"))
+    scan.position = start
+    return is_tag or not character or not (character.isprintable() or character.isspace())
+
+
 def _copy_value(scan: Scanner, sink: Sink) -> Reading[None]:
     """Brackets that are still open where the JSON stops are closed."""
     closers: list[str] = []
@@ -134,7 +142,7 @@ def _copy_value(scan: Scanner, sink: Sink) -> Reading[None]:
             yield from _put(sink, spaces + (yield from scan.next()))
         elif scalar := (yield from scan.until(_SCALAR_END)):
             yield from _put(sink, spaces + scalar)
-        elif character and character.isprintable() and character != "<" and closers:
+        elif closers and not (yield from _is_at_the_end(scan)):
             yield from _put(sink, spaces + (yield from scan.next()))  # bad JSON stays bad
         else:
             yield from _put(sink, "".join(reversed(closers)))
