@@ -100,6 +100,7 @@ def test_a_share_is_a_float_and_a_size_an_integer():
         ("expert_cache", -1, "greater than or equal to 0"),
         ("threads", 0, "greater than 0"),
         ("context", "8k", "integer"),
+        *((name, True, "a number, not true") for name in ("context", "port", "idle_unload")),
         ("handoff", "bells", "'doorbells'"),
         ("option", ["isa"], "NAME=VALUE"),
         ("parallel", 33, "32"),

@@ -45,6 +45,12 @@ def _size_or_share(value: Any) -> Any:
         raise mistake from None
 
 
+def _not_a_switch(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"it should be a number, not {str(value).lower()}")
+    return value
+
+
 def _list(value: Any) -> Any:
     if not isinstance(value, str):
         return value
@@ -105,7 +111,9 @@ Size = Annotated[int, BeforeValidator(_size), Field(gt=0)]
 SizeOrZero = Annotated[int, BeforeValidator(_size), Field(ge=0)]
 Vram = Annotated[Size | Literal["auto"], Field(union_mode="left_to_right")]
 Files = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_list), AfterValidator(_absolute)]
-Count = Annotated[int, Field(gt=0)]
+Whole = Annotated[int, BeforeValidator(_not_a_switch)]
+Real = Annotated[float, BeforeValidator(_not_a_switch)]
+Count = Annotated[Whole, Field(gt=0)]
 
 
 class Settings(BaseSettings):
@@ -124,20 +132,20 @@ class Settings(BaseSettings):
     expert_cache: Annotated[int | float, BeforeValidator(_size_or_share), Field(ge=0)] | None = None
     cache_policy: str = "frequency"
     cache_profile: bool = True
-    threads: Annotated[int, Field(gt=0, le=1024)] | None = None
+    threads: Annotated[Whole, Field(gt=0, le=1024)] | None = None
     context: Count | None = None
     kv: Literal["f16", "q8", "k8v4"] = "f16"
-    yarn: Annotated[float, Field(ge=1, le=16)] | None = None
-    indexer_budget: Annotated[int, Field(gt=0, le=1 << 15)] | None = None
+    yarn: Annotated[Real, Field(ge=1, le=16)] | None = None
+    indexer_budget: Annotated[Whole, Field(gt=0, le=1 << 15)] | None = None
     control_vector: Files = ()
     table_in_ram: bool = False
     chunk: Count | None = None
-    parallel: Annotated[int, Field(gt=0, le=32)] | None = None
+    parallel: Annotated[Whole, Field(gt=0, le=32)] | None = None
     park_ram: SizeOrZero | None = None
     park_disk: SizeOrZero = 16 << 30
     handoff: Literal["auto", "doorbells", "segments"] = "auto"
     reproducible: bool = False
-    route_resident: Annotated[float, Field(ge=0, le=100)] | None = None
+    route_resident: Annotated[Real, Field(ge=0, le=100)] | None = None
     route_resident_ranks: Annotated[tuple[int, int], NoDecode, BeforeValidator(_ranks)] | None = (
         None
     )
@@ -145,21 +153,21 @@ class Settings(BaseSettings):
     draft_model: str | None = None
     mmproj: Annotated[str, BeforeValidator(_path_as_text)] = "auto"
     vision_device: str | None = None
-    image_tokens: Annotated[int, Field(ge=4, le=16384)] = 1024
+    image_tokens: Annotated[Whole, Field(ge=4, le=16384)] = 1024
     first_use_check: bool = True
     on_cpu: Annotated[list[str], NoDecode, BeforeValidator(_list)] = []
     kv_place: Literal["auto", "device", "host"] = "auto"
     trace: Annotated[Path, AfterValidator(_expanded)] | None = None
 
     host: str = "127.0.0.1"
-    port: Annotated[int, Field(ge=0, le=65535)] = 8080
+    port: Annotated[Whole, Field(ge=0, le=65535)] = 8080
     api_key: Annotated[SecretStr, AfterValidator(_key)] | None = None
     allow_host: Annotated[list[HostName], NoDecode, BeforeValidator(_list)] = []
     allow_origin: Annotated[list[Origin], NoDecode, BeforeValidator(_list)] = []
     fetch_images: bool = False
     queue: Count = 64
-    idle_unload: Annotated[float, Field(ge=1, le=1e9)] | None = None
-    stall_timeout: Annotated[float, Field(ge=1, le=86400)] = 30.0
+    idle_unload: Annotated[Real, Field(ge=1, le=1e9)] | None = None
+    stall_timeout: Annotated[Real, Field(ge=1, le=86400)] = 30.0
 
     @classmethod
     def settings_customise_sources(
