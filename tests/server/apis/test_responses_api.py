@@ -77,6 +77,8 @@ def test_a_stored_response_is_read_and_deleted(server, gpt):
     server.script("Kept.", "Next.", "Unkept.")
     kept = gpt.responses.create(input="Hello", instructions="Only once.", metadata={"k": "v"})
     assert gpt.responses.retrieve(kept.id).to_dict() == kept.to_dict()
+    with pytest.raises(openai.BadRequestError, match="not streamed again"):
+        gpt.responses.retrieve(kept.id, stream=True)
     following = gpt.responses.create(input="More", previous_response_id=kept.id)
     gpt.responses.delete(kept.id)
     unkept = gpt.responses.create(input="Last", previous_response_id=following.id, store=False)

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from ...errors import ContextLengthError
 from ..service import Progress, Service
 from .delivery import ALSO_STREAMS, STREAM_HEADERS, Delivery
-from .failures import Failure, OpenAIErrorReply
+from .failures import Failure, FieldError, OpenAIErrorReply
 from .responses_output import ResponseReply
 from .responses_request import ResponsesRequest
 from .responses_store import ResponseStore
@@ -58,7 +58,9 @@ def responses_router(service: Service) -> APIRouter:
         return Delivery(generation, writer(generation.progress), body.stream)
 
     @router.get("/responses/{response_id}", response_model=ResponseReply)
-    async def get_response(response_id: str) -> Response:
+    async def get_response(response_id: str, stream: bool = False) -> Response:
+        if stream:
+            raise FieldError("stream", "A stored response is not streamed again. Leave stream out.")
         if (reply := store.reply(response_id)) is None:
             raise HTTPException(404, _NOT_STORED)
         return Response(reply, media_type="application/json")
