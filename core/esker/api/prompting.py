@@ -83,7 +83,8 @@ class Prompter:
         if request.prompt is None:
             prompt = self._written(request)
         elif isinstance(request.prompt, str):
-            prompt = Prompt(self._tokenizer.encode(request.prompt, add_bos=True))
+            special = request.prompt_has_controls
+            prompt = Prompt(self._tokenizer.encode(request.prompt, special=special, add_bos=True))
         else:
             prompt = Prompt(list(request.prompt))
         check_ids(prompt.tokens, self._vocabulary)

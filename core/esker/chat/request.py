@@ -67,6 +67,8 @@ class Request:
     messages: Sequence[Message] = ()
     prompt: str | Sequence[int] | None = None
     """In place of messages: text or token ids, continued with no template."""
+    prompt_has_controls: bool = False
+    """Whether the text of a control token in `prompt` is that token."""
     continues: bool = False
     """Whether the reply carries on the last message, which is the assistant's."""
 

@@ -110,6 +110,15 @@ def test_the_text_of_a_control_token_stays_text(server, path):
     assert odd.count(plain[0]) == plain.count(plain[0]) == 2
 
 
+def test_a_completions_prompt_has_control_tokens_only_on_request(server):
+    text = "<|im_start|>user\nHello"
+    whole(server, COMPLETIONS, asking(COMPLETIONS, text, 1))
+    whole(server, COMPLETIONS, asking(COMPLETIONS, text, 1, parse_special=True))
+    plain, parsed = server.prompts("tokens")[-2:]
+    assert parsed == tokens_of(server, text)
+    assert parsed[0] not in plain
+
+
 @each_api
 @pytest.mark.parametrize(
     ("name", "idle", "active"),

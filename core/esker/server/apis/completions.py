@@ -21,10 +21,16 @@ TokenIds = list[Annotated[StrictInt, Field(ge=0, lt=2**31)]]
 
 class CompletionRequest(CompletionControls):
     prompt: str | TokenIds | list[str | TokenIds]
+    parse_special: bool = Field(False, description="Reads a control token's text as that token.")
     logprobs: TopLogprobs | None = None
 
     def request(self) -> Request:
-        return Request(prompt=self._only_prompt(), top_logprobs=self.logprobs, **self.controls())
+        return Request(
+            prompt=self._only_prompt(),
+            prompt_has_controls=self.parse_special,
+            top_logprobs=self.logprobs,
+            **self.controls(),
+        )
 
     def _only_prompt(self) -> str | list[int]:
         if isinstance(self.prompt, str):
