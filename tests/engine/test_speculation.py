@@ -11,6 +11,8 @@ from esker.engine import draft_length
 from esker.engine.draft_length import Acceptance, DraftCosts
 from esker.engine.job import Job
 from esker.engine.sampling import Sampling
+from esker.engine.staggering import Staggering
+from esker.errors import DeviceError, EskerError
 from esker.hooks import DrafterSpec
 from esker_conformance.tiny import some_tokens
 from esker_drafters.lookup import PromptLookup
@@ -171,3 +173,24 @@ def test_lookup_follows_the_passage_that_is_being_copied():
     assert index.guess(text := [*text, 4], 2) == [5, 6]  # not the later 2, 3, 4
     assert index.guess(text := [*text, 11], 2) == []
     assert index.guess([*text, 11, 11, 11], 3) == [11, 11, 11]
+
+
+@pytest.mark.parametrize("fault", [DeviceError("The card fell off."), EskerError("No disk.")])
+def test_a_later_stage_that_fails_leaves_no_drafts_in_the_earlier(eager, monkeypatch, fault):
+    monkeypatch.setattr(Staggering, "pays", lambda *_: False)
+    split = {"backend": "auto", "device": ["cpu:0", "cpu:0"], "parallel": 3}
+    with drafting(oracle := Oracle(), **split) as runtime:
+        plain = finish(runtime, *greedy_jobs())
+        oracle.texts = [each.tokens for each in plain]
+        last = runtime.pipeline.stages[-1]
+
+        def fail_on_drafts(batch, step=last.step):
+            if any(span.tentative for span in batch.spans):
+                raise fault
+            return step(batch)
+
+        with monkeypatch.context() as patch, pytest.raises(type(fault)):
+            patch.setattr(last, "step", fail_on_drafts)
+            finish(runtime, *(failed := greedy_jobs()))
+        assert [each.error for each in failed] == [fault] * 3
+        assert [each.tokens for each in finish(runtime, *greedy_jobs())] == oracle.texts

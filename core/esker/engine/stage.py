@@ -147,7 +147,7 @@ class Stage:
         self._session.stopwatch.timeline = timeline
 
     def step(self, batch: Batch) -> Result:
-        """After a batch with tentative rows, `commit` must come before any other call."""
+        """After a batch with tentative rows, `commit` or `release` must come next."""
         name = "prompt" if batch.rows > WINDOW_ROWS else "window"
         with self._session.stopwatch.timing(name, rows=batch.rows, position=batch.spans[0].start):
             return self._step(batch)
@@ -230,7 +230,7 @@ class Stage:
 
     def release(self, sequence: int) -> None:
         if not self._failure:
-            self._check_ready()
+            self.commit({})  # a step that failed in another stage has left its drafts here
             self.sequences.release(sequence)
 
     def close(self) -> None:
