@@ -2,6 +2,7 @@
 
 import gc
 import random
+from functools import partialmethod
 
 import psutil
 import pytest
@@ -198,3 +199,41 @@ def test_auto_gives_way_at_once_and_grows_only_after_a_calm(cards, monkeypatch):
         assert card.allocated == roomy
         again = finish(runtime, job(some_tokens(1, 100)))
     assert (again.cached, again.logprobs) == (99, first.logprobs)
+
+
+def test_a_context_that_has_grown_does_not_shrink_under_an_open_request_either():
+    with serving("attention", backend="card", context=None, chunk=32, parallel=1) as runtime:
+        small = roomy = sum(runtime.plan.stages[0].bytes.values())
+        while runtime.plan.context > 600:
+            runtime.set_vram(small := small - MIB // 16)
+        runtime.resizer.first = runtime.plan  # as after a restart
+        runtime.set_vram(roomy)
+        runtime.submit(long := job(some_tokens(1, 1000), reply=3))
+        with one_line_error("An open request has 1000 tokens"):
+            runtime.set_vram(small - MIB // 4)
+        finish(runtime)
+    assert len(long.reply) == 3
+
+
+def test_conversations_that_find_no_memory_after_a_resize_leave_their_slots(cards, monkeypatch):
+    monkeypatch.setattr(SharedCard, "__init__", partialmethod(Card.__init__, maps_pinned=True))
+    with serving(backend="card", kv_place="host", parallel=2) as runtime:
+        unused = cards[0].pinned
+        first = finish(runtime, job(some_tokens(1, 200)))
+        runtime.submit(running := job(some_tokens(2, 200)))
+        runtime.advance()
+        cards[0].pin_limit = unused
+        with one_line_error("pins no more RAM"):
+            runtime.set_vram(runtime.plan.stages[0].budget)
+        assert running.finish_reason == "error"
+        cards[0].pin_limit = None
+        assert finish(runtime, job(some_tokens(1, 200))).logprobs == first.logprobs
+
+
+def test_auto_stays_as_it_is_where_the_card_cannot_run_the_smaller_plan(cards, monkeypatch, caplog):
+    monkeypatch.setattr(pressure, "VRAM_RESERVE", MIB)
+    with serving("attention", backend="card", vram="auto", handoff="doorbells") as runtime:
+        cards[0].ours, plan = cards[0].allocated, runtime.plan
+        assert finish(runtime, job(some_tokens(1, 100))).finish_reason == "length"
+        assert runtime.plan is plan
+    assert "--handoff segments" in caplog.text

@@ -58,7 +58,7 @@ class Resizer:
             return replace(self.planner.plan(computer)[0], unused=now.unused)
 
         chosen = planned(candidates[0].wishes.context)
-        if chosen.context < self.first.context:
+        if chosen.context < self.first.context and least_context <= self.first.context:
             with suppress(MemoryBudgetError):
                 return planned(self.first.context)
         if chosen.context < least_context:

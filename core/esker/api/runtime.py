@@ -17,7 +17,7 @@ from ..engine.pipeline import Pipeline
 from ..engine.scheduler import Scheduler
 from ..engine.scoring import logit_blocks
 from ..engine.slots import Slot
-from ..errors import DeviceError, EskerError, MemoryBudgetError, ModelFileError
+from ..errors import DeviceError, EskerError, MemoryBudgetError, ModelFileError, UnavailableError
 from ..formats import ModelFile, Tokenizer
 from ..host.settings import Settings
 from ..host.system import interrupts_deferred
@@ -248,7 +248,7 @@ class Runtime:
         if self._pressure and (budgets := self._pressure.advice(self.plan)):
             try:
                 self._resize(budgets)
-            except MemoryBudgetError as error:
+            except (MemoryBudgetError, UnavailableError) as error:
                 log.warning("The VRAM could not follow what is free: %s", error)
                 self._pressure.back_off()
 

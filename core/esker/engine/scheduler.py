@@ -65,13 +65,15 @@ class Scheduler:
         """The block gives `seating` new limits. `context` holds `longest_job`, and fits them."""
         self.seating.limits = replace(self.seating.limits, context=context)
         self._make_room()
-        with self._failing(self._running), self.seating.slots.set_aside():
-            yield
-        for job in self._jobs():
-            job.fit(self._context)
-        for seat in (seat for seat in (*self._running, *self._suspended) if seat.ends):
-            job, chunk = seat.job, self.seating.limits.chunk
-            seat.ends = chunk_ends(job.processed, job.prompt_length, chunk, seat.ends)
+        try:
+            with self._failing(self._running), self.seating.slots.set_aside():
+                yield
+        finally:  # those that were not running outlast a failure
+            for job in self._jobs():
+                job.fit(self._context)
+            for seat in (seat for seat in (*self._running, *self._suspended) if seat.ends):
+                job, chunk = seat.job, self.seating.limits.chunk
+                seat.ends = chunk_ends(job.processed, job.prompt_length, chunk, seat.ends)
 
     def check_length(self, tokens: int) -> None:
         if tokens > self._context:

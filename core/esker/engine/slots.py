@@ -99,10 +99,16 @@ class Slots:
     @contextmanager
     def set_aside(self) -> Iterator[None]:
         """Their state waits in RAM while the stages are replaced."""
-        saved = [(s.sequence, self._pipeline.save(s.sequence)) for s in self if s.length]
-        yield
-        for sequence, state in saved:
-            self._pipeline.load(sequence, state)
+        saved = {slot: self._pipeline.save(slot.sequence) for slot in self if slot.length}
+        try:
+            yield
+            for slot in list(saved):
+                self._pipeline.load(slot.sequence, saved[slot])
+                del saved[slot]
+        finally:
+            for slot in saved:  # no later prompt may take it for state that is there
+                if not slot.job:
+                    self.clear(slot)
 
     def load(self, slot: Slot, conversation: Conversation, position: int) -> None:
         """Into a clear slot."""
