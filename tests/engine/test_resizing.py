@@ -2,6 +2,7 @@
 
 import gc
 import random
+from dataclasses import replace
 from functools import partialmethod
 
 import psutil
@@ -228,6 +229,24 @@ def test_conversations_that_find_no_memory_after_a_resize_leave_their_slots(card
         assert running.finish_reason == "error"
         cards[0].pin_limit = None
         assert finish(runtime, job(some_tokens(1, 200))).logprobs == first.logprobs
+
+
+@pytest.mark.parametrize("device", [["card:0"], ["card:0", "card:1"]])
+def test_a_repeatable_prompt_is_cut_alike_whether_or_not_all_experts_fit(device):
+    file = FILES["attention"]()
+    file = replace(file, metadata={**file.metadata, f"{file.architecture}.context_length": 4096})
+    options = {"backend": "auto", "device": device, "context": 2400, "chunk": 2048}
+    cuts = {}
+    for cache in ("100%", "50%"):
+        with serving(
+            file=file, expert_cache=cache, reproducible=True, park_disk=0, **options
+        ) as runtime:
+            stage, cuts[cache] = runtime.pipeline.stages[0], []
+            stage.step = lambda batch, step=stage.step, ends=cuts[cache]: (
+                ends.append(batch.spans[0].end) or step(batch)
+            )
+            finish(runtime, job(some_tokens(1, 2300), reply=1, marks=[300]))
+    assert cuts["100%"] == cuts["50%"]
 
 
 def test_auto_stays_as_it_is_where_the_card_cannot_run_the_smaller_plan(cards, monkeypatch, caplog):
