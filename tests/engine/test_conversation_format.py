@@ -22,6 +22,11 @@ def test_a_models_identity_never_changes():
     assert model_identity(file, read_settings(kv="q8"))[:16] == "66fc5211003d5d22"
 
 
+def test_state_from_swapped_routes_is_not_taken_for_exact_state():
+    file, margins = transformer_file(), (None, 0.5, 2)
+    assert len({model_identity(file, read_settings(route_resident=m)) for m in margins}) == 3
+
+
 def test_a_file_of_version_1_opens_whole(tmp_path):
     header = {"kind": "esker conversation", "version": 1, "model": "m", "lasting": 2}
     header |= {"checkpoints": [2], "exact_cuts": [2], "parts": {"end": ["kv", "s"], "2": ["s"]}}

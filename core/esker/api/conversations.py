@@ -57,6 +57,8 @@ def model_identity(file: ModelFile, settings: Settings) -> str:
     options = {name: getattr(settings, name) for name, v in usual if getattr(settings, name) != v}
     if settings.control_vector:
         options["control_vector"] = digest_of(settings.control_vector)
+    if settings.route_resident is not None:  # lossy, so no exact run may go on from its state
+        options["route_resident"] = settings.route_resident, settings.route_resident_ranks
     digest = hashlib.sha256(repr(sorted(options.items())).encode())
     for key in sorted(key for key in file.metadata if key.startswith(f"{file.architecture}.")):
         digest.update(repr((key, np.asarray(file.metadata[key]).tolist())).encode())
