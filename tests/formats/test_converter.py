@@ -155,6 +155,7 @@ def test_a_configuration_may_have_a_byte_order_mark_and_crlf(tmp_path):
         ({"decoder_sparse_step": 2}, "dense layers"),
         ({"norm_topk_prob": False}, "routing weights"),
         ({"use_sliding_window": True}, "sliding-window"),
+        ({"is_causal": False}, "looks ahead"),
         ({"attention_bias": True}, "biases"),
         ({"hidden_act": "gelu"}, "activation"),
         ({"quantization_config": {}}, "quantised"),
@@ -168,6 +169,12 @@ def test_a_configuration_may_have_a_byte_order_mark_and_crlf(tmp_path):
 def test_a_model_that_would_come_out_wrong_is_refused(tmp_path, config, cause):
     with one_line_error(cause):
         converted(save_checkpoint(tmp_path, **config))
+
+
+def test_a_checkpoint_with_rotated_weights_is_refused(tmp_path):
+    (tmp_path / "hadamard_packing.json").write_text('{"kind": "hadamard-weight-fold"}')
+    with one_line_error("Hadamard"):
+        converted(save_checkpoint(tmp_path))
 
 
 @pytest.mark.parametrize(

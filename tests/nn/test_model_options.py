@@ -78,6 +78,18 @@ def test_any_wrong_key_gives_a_model_or_one_line(key, value):
         assert traced(model)[0].outputs["logits"].width == 301
 
 
+def test_a_file_with_rotated_weights_is_refused():
+    file = transformer_file()
+    with pytest.raises(ModelFileError, match="Hadamard"):
+        built(replace(file, metadata={**file.metadata, "prism.hadamard.version": 1}))
+
+
+def test_attention_that_looks_ahead_is_refused():
+    assert built(changed(transformer_file(), {"attention.causal": True})).blocks
+    with pytest.raises(ModelFileError, match="looks ahead"):
+        built(changed(transformer_file(), {"attention.causal": False}))
+
+
 def rope_gain(changes, **options):
     program, _ = traced(built(changed(flash_file(), changes), **options))
     return next(op for op in program.ops if isinstance(op, ops.Rope)).gain

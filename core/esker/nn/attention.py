@@ -101,6 +101,8 @@ class Attention:
         kv_heads = file.integer(".attention.head_count_kv", heads)
         if not kv_heads or heads % kv_heads:
             raise file.error(f"{heads} heads cannot share {kv_heads} KV heads. Download it again.")
+        if not file.flag(".attention.causal", True):
+            raise file.error("its attention looks ahead. Use a model that generates text.")
         heights = {"attn_q": heads * size * (1 + gated)}
         heights |= dict.fromkeys(("attn_k", "attn_v"), kv_heads * size)
         query, key, value = load_stacked(file, block, "attn_qkv", heights, width)

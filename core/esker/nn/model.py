@@ -68,6 +68,8 @@ def build_model(
     architecture: Architecture, file: ModelFile, options: ModelOptions | None = None
 ) -> Model:
     options = options or ModelOptions()
+    if "prism.hadamard.version" in file.metadata:  # its tensors look like any others
+        raise file.error("its weights are Hadamard-rotated, which esker lacks. Use a plain build.")
     model = replace(architecture.build(options.applied_to(file)), kv_format=options.kv)
     if not model.blocks or not model.context:
         raise file.error("it has no layers or no context. Download or convert it again.")

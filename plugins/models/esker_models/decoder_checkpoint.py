@@ -68,6 +68,9 @@ def decoder_metadata(config: ModelFile, sizes: Sizes) -> dict[str, Any]:
 
 def common_metadata(config: ModelFile, sizes: Sizes) -> dict[str, Any]:
     refuse_if("quantization_config" in config.metadata, config, "quantised weights")
+    rotated = config.path.with_name("hadamard_packing.json").exists()
+    refuse_if(rotated, config, "Hadamard-rotated weights")
+    refuse_if(not config.flag("is_causal", True), config, "attention that looks ahead")
     refuse_if(config.flag("attention_bias", False), config, "attention biases")
     refuse_if(config.text("hidden_act", "silu") != "silu", config, "an activation other than silu")
     refuse_if(sizes.head_size % 2, config, "heads of an odd size")
