@@ -185,3 +185,27 @@ def test_a_browser_that_stores_nothing_still_chats_and_says_so(server, visit):
     page.reload()
     expect(answer_of(ask(page, server, "Hello", "Hi."))).to_have_text("Hi.")
     expect(page.get_by_role("alert")).to_contain_text("could not be saved")
+
+
+def test_a_version_that_found_no_room_leaves_the_saved_chat_whole(server, visit):
+    page = visit(server)
+    ask(page, server, "Hello [[do:recover]]", "One.")
+    page.evaluate(
+        """() => {
+        const { put } = IDBObjectStore.prototype;
+        IDBObjectStore.prototype.put = function (value) {
+            if (value.messages?.length > 2) throw new DOMException("Full.", "QuotaExceededError");
+            return put.call(this, value);
+        };
+    }"""
+    )
+    server.script("Two.")
+    button(page, "Regenerate").click()
+    expect_texts(page, "Hello [[do:recover]]", "Two.")
+    ended(page)
+    expect(page.get_by_role("alert")).to_contain_text("could not be saved")
+    for name in ("Earlier version", "Later version"):
+        button(page, name).click()
+    page.evaluate(SAVED_TEXT)  # waits for those writes
+    page.reload()
+    expect_texts(page, "Hello [[do:recover]]", "One.")

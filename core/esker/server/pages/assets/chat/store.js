@@ -91,7 +91,7 @@ export function amend(id, fields) {
   return inTurn(async () => {
     await transact("readwrite", async (chats, titles) => {
       const [chat, entry] = await Promise.all([chats, titles].map((s) => resultOf(s.get(id))));
-      if (!chat) return;
+      if (!chat || fields.leaf >= chat.messages.length) return; // a save may have failed
       chats.put(Object.assign(chat, fields));
       titles.put({ ...entry, title: chat.title });
     });
