@@ -91,6 +91,19 @@ def test_tex_is_left_as_it_was_written_and_prices_are_not_tex(render):
     assert "<strong>" in render("$5 or **more**, up to 9$")
 
 
+def test_displayed_tex_may_share_a_line_with_its_marks(render):
+    tex = "a^* \\\\\n+ \\{b\\}^*"
+    for start, end in (("$$", "$$"), ("\\[", "\\]")):
+        for before, after in (("", ""), ("\n", " "), (" ", "\n"), ("\n", "\n")):
+            parts = Outline(render(f"So\n{start}{before}{tex}{after}{end}\n**Next**")).parts
+            assert tex in parts
+            assert "<strong None>" in parts
+    assert "<strong>" in render("\\[\nx\n\\].\n**Next**")
+    assert "<pre" not in render("$$ is the shell's id.\n\nSo print $$.")
+    long = "$$" + r"a \\ " * 200 + "$$"
+    assert long in Outline(render(long)).parts
+
+
 def test_bare_addresses_become_links_without_their_punctuation(render):
     parts = Outline(
         render("See (https://example.org/a_b), or **https://example.org/c_(d)**.")
@@ -135,6 +148,7 @@ def test_no_repetition_hangs_the_page(keyed, visit):
         '"\\',
         "\\[",
         "$$a",
+        "\\[a\n",
     ]
     for start in ("", "```c\n", "# "):
         for piece in pieces:

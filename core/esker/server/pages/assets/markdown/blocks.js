@@ -3,6 +3,7 @@
 
 const DEEPEST = 16;
 const MOST_COLUMNS = 64;
+const MOST_FORMULA_LINES = 64;
 
 const FENCE = /^( {0,3})(?:(`{3,})([^`]*)|(~{3,})(.*))$/s;
 const HEADING = /^ {0,3}(#{1,6})(?:[ \t](.*))?$/s;
@@ -44,7 +45,7 @@ class Lines {
       isBlank(line) ||
       startsList ||
       [FENCE, HEADING, RULE, QUOTE].some((start) => start.test(line)) ||
-      FORMULA_ENDS.has(line.trim()) ||
+      formulaEnd(this) !== null ||
       alignments(this) !== null
     );
   }
@@ -90,14 +91,29 @@ function fenced(lines) {
   return { kind: "code", language: info.trim().split(/\s/)[0], text };
 }
 
+/** The closing mark of a formula of several lines that starts at this one, or null. */
+function formulaEnd(lines) {
+  const line = lines.peek().trim();
+  const [end, rest] = [FORMULA_ENDS.get(line.slice(0, 2)), line.slice(2)];
+  if (!end || rest.includes(end)) return null;
+  if (!rest) return end;
+  // With words after it, the mark may be prose, unless the same paragraph closes it.
+  for (let ahead = 1; ahead < MOST_FORMULA_LINES && lines.peek(ahead)?.trim(); ahead++) {
+    if (lines.peek(ahead).trimEnd().endsWith(end)) return end;
+  }
+  return null;
+}
+
 /** TeX is shown as it was written, which Markdown's escapes would spoil. */
 function formula(lines) {
-  const end = FORMULA_ENDS.get(lines.peek().trim());
+  const end = formulaEnd(lines);
   if (!end) return null;
-  lines.take();
-  const body = lines.takeWhile((line) => line.trim() !== end);
-  lines.take();
-  return { kind: "code", language: "tex", text: body.join("\n") };
+  const first = lines.take().trim().slice(2).trim();
+  const body = lines.takeWhile((line) => !line.includes(end));
+  const closing = (lines.take() ?? "").trimEnd();
+  const last = closing.endsWith(end) ? closing.slice(0, -2).trimEnd() : closing;
+  const text = [first || [], body, last || []].flat().join("\n");
+  return { kind: "code", language: "tex", text };
 }
 
 function heading(lines) {

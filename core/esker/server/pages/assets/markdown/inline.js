@@ -8,7 +8,7 @@ const LONGEST_RUN = 6;
 
 const PIECE = new RegExp(
   [
-    String.raw`(?<formula>\\\(.{1,400}?\\\)|\\\[.{1,400}?\\\]|\$\$.{1,400}?\$\$|\$(?![\s\d])[^$\n\x60]{1,400}(?<!\s)\$(?!\w))`,
+    String.raw`(?<formula>\\\(.{1,2000}?\\\)|\\\[.{1,2000}?\\\]|\$\$.{1,2000}?\$\$|\$(?![\s\d])[^$\n\x60]{1,400}(?<!\s)\$(?!\w))`,
     String.raw`\\(?<escaped>[!-\/:-@[-\x60{-~\n])`,
     String.raw`(?<ticks>\x60+)`,
     String.raw`<(?<angled>(?:https?:\/\/|mailto:)[^\s<>]{1,2000})>`,
