@@ -23,15 +23,21 @@ INTEL = "0x8086"
 
 def named_backends(arguments: list[str], variables: Mapping[str, str]) -> set[str]:
     """Those that the user asked for; "auto" if the choice is left to esker."""
+    chosen = _values_of(("--backend", "--device"), arguments)
+    beside = _values_of(("--helper", "--vision-device"), arguments)
+    values = (chosen or [variables.get("ESKER_BACKEND") or "auto"]) + beside
+    return {re.split("[:=]", value)[0] for value in values}
+
+
+def _values_of(options: tuple[str, ...], arguments: list[str]) -> list[str]:
     values = []
     for before, argument in pairwise(["", *takewhile(lambda word: word != "--", arguments)]):
         option, _, value = argument.partition("=")
-        if before in ("--backend", "--device"):
+        if before in options:
             values.append(argument)
-        elif option in ("--backend", "--device") and value:
+        elif option in options and value:
             values.append(value)
-    values = values or [variables.get("ESKER_BACKEND") or "auto"]
-    return {re.split("[:=]", value)[0] for value in values}
+    return values
 
 
 def nvidia_smi() -> str | None:

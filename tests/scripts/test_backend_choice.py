@@ -10,6 +10,8 @@ from scripts import backends
         (["run", "--backend", "cuda"], {}, {"cuda"}),
         (["run", "--backend=opencl"], {}, {"opencl"}),
         (["run", "--device", "cuda:0=8GiB", "--device=opencl:1"], {}, {"cuda", "opencl"}),
+        (["serve", "--device", "cuda:0", "--helper", "sycl:0=8GiB"], {}, {"cuda", "sycl"}),
+        (["serve", "--vision-device=opencl:0"], {}, {"auto", "opencl"}),
         (["run"], {"ESKER_BACKEND": "opencl"}, {"opencl"}),
         (["run", "--backend", "cpu"], {"ESKER_BACKEND": "cuda"}, {"cpu"}),
         (["run", "-p", "what does --backend cuda do?"], {}, {"auto"}),
