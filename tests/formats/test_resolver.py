@@ -113,6 +113,13 @@ def test_an_unknown_tokenizer_is_refused_before_the_weights_come(hub):
     assert "model.safetensors" not in hub.downloads
 
 
+def test_rotated_weights_are_refused_before_they_come(hub):
+    (save_checkpoint(hub.root / "org/rotated") / "hadamard_packing.json").write_text("{}")
+    with one_line_error("Hadamard"):
+        resolve("org/rotated")
+    assert "model.safetensors" not in hub.downloads
+
+
 def test_a_damaged_download_is_not_kept(hub):
     publish(hub, "m.gguf")
     (hub.root / "org/builds/m.gguf").write_text("<html>")

@@ -24,6 +24,8 @@ from .hub_cache import cached_checkpoint, checkpoint_cache
 from .hub_requests import describe_file, explained
 from .progress import Progress
 
+_SMALL_FILES = (*TOKENIZER_FILES, *PROCESSOR_FILES, SHARD_INDEX, "hadamard_packing.json")
+
 
 def fetch_checkpoint(
     repository: str,
@@ -32,15 +34,17 @@ def fetch_checkpoint(
     importers: Sequence[CheckpointImporter],
     progress: Progress,
 ) -> Path:
-    small = [name for name in (*TOKENIZER_FILES, *PROCESSOR_FILES, SHARD_INDEX) if name in files]
+    small = [name for name in _SMALL_FILES if name in files]
     if folder := cached_checkpoint(repository, revision, small):
         return folder
     [config] = _download(repository, ["config.json"], progress)
     find_importer(read_config(config), importers)
     folder = config.parent
     _download(repository, small, progress, revision=folder.name)
+    # What those files bring to light should not cost the weights' download either.
+    find_importer(read_config(config), importers)
     if vocabulary := read_config(config).integer("vocab_size", 0):
-        tokenizer_metadata(folder, vocabulary)  # its refusal should not cost the weights' download
+        tokenizer_metadata(folder, vocabulary)
     shards = [SINGLE_SHARD] if SINGLE_SHARD in files else shard_names(folder / SHARD_INDEX)
     _download(repository, shards, progress, revision=folder.name)
     return folder
