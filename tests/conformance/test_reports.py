@@ -30,6 +30,8 @@ def report(card="A", only=(), **cases):
         ("unsupported", "crashed", "wrong"),
         ("passed", "unsupported", "missing"),
         ("failed", "crashed", None),
+        ("not run", "failed", "wrong"),
+        ("not run", "not run", None),
         ("failed", "passed", None),
         ("unsupported", "unsupported", None),
         ((1.0, 1.05, 0.02), (1.2, 1.9, 0.3), None),

@@ -21,7 +21,7 @@ def _changed(old: Report, new: Report) -> Iterator[Change]:
     earlier = {case.name: case for case in old.cases}
     for case in new.cases:
         before = earlier.get(case.name)
-        if case.outcome.is_failure and not (before and before.outcome.is_failure):
+        if case.outcome.is_failure and not (before and _was_known(before.outcome, case.outcome)):
             yield Change(name=case.name, kind="wrong", detail=case.reason)
         elif not before or before.outcome is not Outcome.PASSED:
             continue
@@ -29,6 +29,10 @@ def _changed(old: Report, new: Report) -> Iterator[Change]:
             yield Change(name=case.name, kind="missing", detail=f"unsupported: {case.reason}")
         elif timings_compare(old, new) and (factor := _slowdown(before, case)):
             yield Change(name=case.name, kind="slower", detail=f"{factor:.2f} times as long")
+
+
+def _was_known(before: Outcome, failure: Outcome) -> bool:
+    return before.is_failure and (before is not Outcome.NOT_RUN or failure is before)
 
 
 def _slowdown(before: Result, now: Result) -> float | None:
