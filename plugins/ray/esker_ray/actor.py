@@ -75,8 +75,9 @@ class RayNode:
             except GetTimeoutError:
                 pass
             except RayError as error:
-                cause = str(getattr(error, "cause", None) or error).strip().splitlines()[-1]
-                raise self._lost(f"is lost ({cause[:200]})") from error
+                cause = getattr(error, "cause", None) or error
+                last_words = (str(cause).strip() or repr(cause)).splitlines()[-1]
+                raise self._lost(f"is lost ({last_words[:200]})") from error
             now = time.monotonic()
             if ping and ray.wait([ping], timeout=0)[0]:
                 ping, heard = None, now

@@ -86,6 +86,6 @@ def _join(request: ClusterRequest) -> None:
     if problem:
         raise UnavailableError(
             f"The cluster at {request.address} cannot be joined"
-            f" ({str(problem).strip().splitlines()[0][:200]})."
+            f" ({(str(problem).strip() or repr(problem)).splitlines()[0][:200]})."
             " Check its token, and that this PC is one of its nodes."
         )
