@@ -55,6 +55,14 @@ def test_a_product_is_right_in_this_form(form):
 
 
 @pytest.mark.slow
+def test_long_sums_keep_their_order_without_sub_groups():
+    """One row and several have kernels of their own, which must still agree to the last bit."""
+    with open_device(DeviceChoice("opencl"), DeviceOptions(1, {"shuffles": "local"})) as device:
+        case = matmul_case(np.random.default_rng(0), ["F16"], 5, 3328, [64])
+        case.check_rows_are_independent(device)
+
+
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_every_file_compiles_without_sub_groups():
     context = cl.Context(usable_devices()[:1])

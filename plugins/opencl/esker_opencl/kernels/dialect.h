@@ -22,7 +22,12 @@ typedef long i64;
 #else
 #define UNROLL PRAGMA(unroll)
 #endif
+#if defined(SHUFFLES_LOCAL) && defined(cl_intel_required_subgroup_size)
+// Without sub-groups, the driver for processors may vectorise a loop, and so reorder its sum.
+#define UNROLL_BY(count) PRAGMA(clang loop vectorize(disable) interleave(disable))
+#else
 #define UNROLL_BY(count)
+#endif
 
 #define TID ((int)get_local_id(0))
 #define BID_X ((int)get_group_id(0))
