@@ -93,6 +93,22 @@ def test_mistakes_on_the_command_line():
     plan(MACHINE, "--split", "5,5").assert_refused("--split", "48 layers")
 
 
+@pytest.mark.parametrize(
+    ("cards", "split", "devices"),
+    [
+        (1, "48", ["cuda:0"]),
+        (2, "30,18", ["cuda:0", "cuda:1"]),
+        (1, "40,8", ["cuda:0", "cpu:0"]),
+        (0, "48", ["cpu:0"]),
+    ],
+)
+def test_a_split_of_a_described_machine_may_leave_out_the_cpu(cards, split, devices):
+    pc, mark, card = MACHINE.partition("[[device]]")
+    stages = plan(pc + (mark + card) * cards, "--split", split, "--json").report["stages"]
+    assert [stage["device"] for stage in stages] == devices
+    assert ",".join(str(len(stage["layers"])) for stage in stages) == split
+
+
 def test_it_is_the_plan_that_loading_makes():
     path, devices = save(endless_file(), Path("tiny.gguf")), ["card:0=6MiB", "cpu:0=1GiB"]
     flags = [f"--device={each}" for each in devices]

@@ -1,6 +1,6 @@
 """What `esker plan` reports."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -31,7 +31,7 @@ def plan_report(file: ModelFile, settings: Settings, machine: Path | None) -> di
     with ExitStack() as resources:
         if machine:
             computer = described_computer(machine, wishes_of(settings), settings.threads)
-            computer = replace(computer, split=settings.split)
+            computer = _with_split(computer, settings.split)
         elif settings.ray:
             computer = Cluster(file, model, settings, resources, lambda: None).computer
         else:
@@ -58,6 +58,13 @@ def in_short(plan: Plan) -> str:
         share = min(1, held / sum(s.window.expert_bytes for s in cached))
         words += f", with {share:.0%} of the experts in VRAM"
     return words
+
+
+def _with_split(computer: Computer, split: Sequence[int]) -> Computer:
+    """The CPU, which comes last, takes part only if it has a count."""
+    cards = [each for each in computer.candidates if not each.machine.device.is_host]
+    is_for_cards = split and len(split) == len(cards)
+    return replace(computer, candidates=cards if is_for_cards else computer.candidates, split=split)
 
 
 def _speeds(prediction: Prediction) -> dict[str, float]:

@@ -27,9 +27,10 @@ class Part:
 def given_split(computer: Computer, layers: int) -> list[Part]:
     counts, candidates = computer.split, computer.candidates
     if len(counts) != len(candidates) or sum(counts) != layers:
+        labels = " and ".join(candidate.label for candidate in candidates)
         raise EskerError(
-            f"--split has {len(counts)} parts of {sum(counts)} layers in all, for"
-            f" {len(candidates)} devices and {layers} layers. Give a count for each --device."
+            f"--split has {len(counts)} parts of {sum(counts)} layers in all, and the model has"
+            f" {layers} layers. Share those among {labels}."
         )
     edges = [0, *accumulate(counts)]
     return list(map(Part, candidates, map(range, edges, edges[1:])))
