@@ -3,6 +3,7 @@
 import threading
 import time
 from contextlib import closing
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,7 +15,9 @@ from esker.engine.relay import Relay
 from esker.errors import DeviceError
 from esker.experts import ExpertCounts
 from esker.host.times import Times
+from esker.placement import model_planner
 from esker.placement.plan import Handoff
+from esker.placement.planner import plan_stage
 from esker_conformance.tiny import some_tokens
 from tests.api.rig import MIB, Card, plugin
 from tests.engine.traffic import FILES, assert_as_if_cold, finish, job, serving
@@ -79,6 +82,35 @@ def test_logits_of_a_long_span_come_in_order():
 
     with split(**SPLITS["two cards"]) as several, serving() as one:
         np.testing.assert_array_equal(logits(several), logits(one))
+
+
+@pytest.mark.parametrize("order", [["card:0", "cpu:0"], ["cpu:0", "card:0"]])
+def test_the_cpus_short_chunks_do_not_make_a_card_stream_its_experts_more_often(order, monkeypatch):
+    def logits(runtime):
+        blocks = []
+        runtime.read_logits(some_tokens(1, 470), 100, None, blocks.append)
+        return np.concatenate(blocks)
+
+    def with_own_chunk(model, layers, machine, wishes):
+        chunk = 64 if machine.device.is_host else 256
+        return plan_stage(model, layers, machine, replace(wishes, chunk=chunk))
+
+    with serving() as one:
+        expected = logits(one)
+    monkeypatch.setattr(model_planner, "plan_stage", with_own_chunk)
+    rows = {"card:0": [], "cpu:0": []}
+    with split(device=order, expert_cache="40%") as runtime:
+        np.testing.assert_array_equal(logits(runtime), expected)
+        for stage in runtime.pipeline.stages:
+
+            def step(batch, step=stage.step, seen=rows[stage.plan.device]):
+                seen.append(batch.rows)
+                return step(batch)
+
+            stage.step = step
+        reading = finish(runtime, job(some_tokens(2, 470)))
+    assert (rows["card:0"][0], rows["cpu:0"][:4]) == (256, [64] * 4)
+    assert_as_if_cold("recurrent", reading)
 
 
 def test_both_stages_work_on_a_prompt_at_once():

@@ -97,9 +97,8 @@ def seating_for(stages: Sequence[StagePlan], pipeline: Pipeline, archive: Archiv
 def limits_for(stages: Sequence[StagePlan], pipeline: Pipeline, archive: Archive) -> Limits:
     context = min(stage.context for stage in stages)
     idle_tokens = min(map(_idle_tokens, stages)) if archive.keeps_anything else context
-    # Each chunk brings over all the absent experts, which takes as long as half a chunk's rows.
-    # A repeatable run is cut alike whether or not any are absent.
-    dear = (stage for stage in stages if stage.ranks_experts or stage.reproducible)
+    # Bringing over all the absent experts takes as long as half a chunk's rows.
+    dear = (stage for stage in stages if stage.has_dear_chunks)
     worth_a_cut = max([WORTH_A_CUT, *(stage.chunk // 2 for stage in dear)])
     return Limits(context, pipeline.chunk, idle_tokens, stages[0].reproducible, worth_a_cut)
 

@@ -20,6 +20,8 @@ from .views import StageView
 
 _PIECES = 4
 """In a chunk, when there are several stages."""
+_FAST_ROWS = 1024
+"""A shorter piece leaves a card idle."""
 
 
 class Pipeline:
@@ -30,17 +32,20 @@ class Pipeline:
     def take(self, stages: Sequence[Stage]) -> None:
         """At first, or after `close_stages`."""
         self.stages = stages
-        self._piece = self.chunk = min(stage.chunk() for stage in stages)
+        self._piece = self.chunk = self._least_chunk = min(stage.plan.chunk for stage in stages)
         self._relay = Relay(stages) if len(stages) > 1 else None
         if self._relay and self.chunk > WINDOW_ROWS:
-            self._piece = min(self.chunk, max(stage.smallest_fast_chunk() for stage in stages))
-            self.chunk = _PIECES * self._piece
+            longest = max(stage.plan.chunk for stage in stages)
+            dear = (stage.plan.chunk for stage in stages if stage.plan.has_dear_chunks)
+            # A stage whose own chunk is shorter reads the piece in parts.
+            self._piece = max([min(self._least_chunk, max(_FAST_ROWS, longest // _PIECES)), *dear])
+            self.chunk = max(self._piece, _PIECES * min(self._piece, self._least_chunk))
         self.short_prompt_rows = max(stage.short_prompt_rows() for stage in stages)
         self.windows_at_once = len(stages) if self._relay and self._relay.overlaps_windows else 1
         self._join_trace()
 
     def step(self, batch: Batch) -> Result:
-        if self._relay and batch.rows > max(self._piece, WINDOW_ROWS):
+        if self._relay and batch.rows > max(min(self._piece, self._least_chunk), WINDOW_ROWS):
             return self._relay.run_in_pieces(batch, self._piece)
         result = None
         for stage in self._at_rest():

@@ -22,9 +22,39 @@ from .stage import Stage
 def through(stage: Stage, batch: Batch, before: Result | None) -> Result:
     """Routes add up from stage to stage."""
     if before is None:
-        return stage.step(batch)
-    result = stage.step(replace(batch, hidden=before.hidden))
+        return _in_own_chunks(stage, batch)
+    result = _in_own_chunks(stage, replace(batch, hidden=before.hidden))
     return replace(result, routes=[*before.routes, *result.routes]) if before.routes else result
+
+
+def _in_own_chunks(stage: Stage, batch: Batch) -> Result:
+    if batch.rows <= WINDOW_ROWS or batch.rows <= stage.plan.chunk:
+        return stage.step(batch)
+    parts = _cut(batch, stage.plan.chunk)
+    return _joined(parts, [stage.step(part) for part in parts])
+
+
+def _cut(batch: Batch, rows: int) -> list[Batch]:
+    """At the positions that are multiples of `rows`."""
+    [span] = batch.spans
+    cuts = range(span.start + rows - span.start % rows, span.end, rows)
+
+    def part(start: int, end: int) -> Batch:
+        own = slice(start - span.start, end - span.start)
+        hidden = None if batch.hidden is None else batch.hidden[own]
+        return replace(batch, spans=(span.part(start, end),), hidden=hidden)
+
+    return [part(*edges) for edges in pairwise([span.start, *cuts, span.end])]
+
+
+def _joined(parts: Sequence[Batch], results: Sequence[Result]) -> Result:
+    routes = [np.concatenate(layer) for layer in zip(*(r.routes for r in results), strict=True)]
+    kept: list[NDArray[np.float32]] = []
+    for part, result in zip(parts, results, strict=True):
+        if result.hidden is not None:  # only rows that reach back to those before join them
+            kept = [*kept, result.hidden] if len(result.hidden) == part.rows else [result.hidden]
+    hidden = np.concatenate(kept) if kept else None
+    return replace(Result.join(results), hidden=hidden, routes=routes)
 
 
 @dataclass(frozen=True)
@@ -69,21 +99,13 @@ class Relay:
             wait([self._last])
 
     def run_in_pieces(self, batch: Batch, piece: int) -> Result:
-        [span] = batch.spans
-        cuts = range(span.start + piece - span.start % piece, span.end, piece)
-        edges = list(pairwise([span.start, *cuts, span.end]))
-        passages = [self.start(replace(batch, spans=(span.part(*each),))) for each in edges]
+        pieces = _cut(batch, piece)
+        passages = [self.start(each) for each in pieces]
         self.rest()
         results = [result for passage in passages if (result := passage.result().result)]
-        routes = [np.concatenate(layer) for layer in zip(*(r.routes for r in results), strict=True)]
-        kept: list[NDArray[np.float32]] = []
-        for (start, end), result in zip(edges, results, strict=True):
-            if result.hidden is not None:  # only rows that reach back to those before join them
-                kept = (
-                    [*kept, result.hidden] if len(result.hidden) == end - start else [result.hidden]
-                )
-        hidden = np.concatenate(kept)[-batch.keep_hidden :] if kept else None
-        return replace(Result.join(results), hidden=hidden, routes=routes)
+        whole = _joined(pieces, results)
+        hidden = None if whole.hidden is None else whole.hidden[-batch.keep_hidden :]
+        return replace(whole, hidden=hidden)
 
     def close(self) -> None:
         self.rest()

@@ -110,17 +110,6 @@ class Stage:
             return ExpertsFromDisk(home)
         return CachedExperts(self._session, plan, self.slabs, table, host, home)
 
-    def chunk(self) -> int:
-        return self.plan.chunk
-
-    def smallest_fast_chunk(self) -> int:
-        """Absent experts come over once for each chunk, however small.
-
-        A repeatable run is cut alike whether or not any are absent.
-        """
-        is_whole = self.plan.handoff is not Handoff.NONE or self.plan.reproducible
-        return max(1024, self.plan.chunk // (1 if is_whole else 4))
-
     def uses_cpu(self, rows: int) -> bool:
         hands_off = rows <= WINDOW_ROWS and self.plan.handoff is not Handoff.NONE
         return hands_off or self._session.device.info.is_host or bool(self.plan.fallback)

@@ -173,6 +173,14 @@ class StagePlan:
         return self.ranks_experts or bool(self.fallback or self.host_tables)
 
     @property
+    def has_dear_chunks(self) -> bool:
+        """Absent experts come over once for each chunk, however small.
+
+        A repeatable run is cut alike whether or not any are absent.
+        """
+        return self.ranks_experts or self.reproducible
+
+    @property
     def ranks_experts(self) -> bool:
         return self.handoff is not Handoff.NONE or bool(self.tier)
 
