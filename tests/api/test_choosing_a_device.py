@@ -85,6 +85,17 @@ def test_auto_goes_on_to_a_device_that_works_and_says_which(offer, caplog, flaw,
     assert choice == "Using own:1 (Spare)."
 
 
+@pytest.mark.parametrize("option", ["cpu.isa=baseline", "own.lanes=32"])
+def test_an_option_that_names_its_backend_costs_auto_no_card(offer, option):
+    def open_card(index, options):
+        if options.settings.keys() - {"lanes"}:
+            raise DeviceError("It has no such setting.")
+        return Card(backend="own", index=index)
+
+    offer([Backend("own", API_VERSION, lambda: 1, open_card, 9)])
+    assert chosen(option=[option]) == "own:0"
+
+
 def test_auto_does_not_hide_a_budget_that_is_too_small(offer):
     offer([backend("own", 9, {})])
     with one_line_error("Raise --vram"):

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..device import Backend, Device, DeviceInfo, DeviceOptions
 from ..errors import EskerError, UnavailableError
-from ..hooks.backends import blaming, count_devices
+from ..hooks.backends import blaming, count_devices, own_settings
 from ..hooks.registry import backends, find_backend
 from ..hooks.survey import Sighting, survey
 from ..host import usable_cores
@@ -91,13 +91,7 @@ def device_options(settings: Settings) -> DeviceOptions:
 
 
 def settings_for(backend: str, settings: Settings, shared: bool) -> Settings:
-    """With its own options, written BACKEND.NAME, and if `shared` those that name no backend."""
-    options = {}
-    for key, value in settings.option.items():
-        owner, dot, name = key.rpartition(".")
-        if (dot and find_backend(owner).name == backend) or (shared and not dot):
-            options[name] = value
-    return settings.model_copy(update={"option": options})
+    return settings.model_copy(update={"option": own_settings(backend, settings.option, shared)})
 
 
 def find_device(choice: DeviceChoice) -> Backend:

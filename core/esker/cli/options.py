@@ -31,7 +31,7 @@ _ENGINE: _Group = {
     "helper": (str, "A second card that only holds and runs experts.", "BACKEND:INDEX[=SIZE]"),
     "ray": (str, "Split the model over the PCs of this Ray cluster.", "ADDRESS"),
     "ray_without_token": (bool, "Use a cluster that lets anyone run code on it.", None),
-    "option": (list[str], "A setting of the backend, such as isa=avx2.", "NAME=VALUE"),
+    "option": (list[str], "A setting of a backend, such as cpu.isa=avx2.", "NAME=VALUE"),
     "vram": (
         str,
         "All that esker may take of a card; auto follows what is free.",

@@ -1,10 +1,21 @@
 """Calls into a backend, which may be of another version, or fail in any way."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from ..device import API_VERSION, Backend
 from ..errors import EskerError, UnavailableError
+from .registry import find_backend
+
+
+def own_settings(backend: str, settings: Mapping[str, str], shared: bool) -> dict[str, str]:
+    """Those written BACKEND.NAME, and if `shared` those that name no backend."""
+    own = {}
+    for key, value in settings.items():
+        owner, dot, name = key.rpartition(".")
+        if (dot and find_backend(owner).name == backend) or (shared and not dot):
+            own[name] = value
+    return own
 
 
 def count_devices(backend: Backend) -> int:

@@ -12,7 +12,7 @@ from ..device import Backend, DeviceInfo, DeviceOptions, DeviceStatus
 from ..device.session import status_of
 from ..errors import EskerError
 from ..host.apart import run_apart
-from .backends import blaming, count_devices
+from .backends import blaming, count_devices, own_settings
 from .registry import find_backend, is_installed
 
 DEADLINE = 60.0
@@ -39,9 +39,10 @@ class Sighting:
 
 def survey(backends: Iterable[Backend], options: DeviceOptions) -> list[Sighting]:
     def look_at(backend: Backend) -> list[Sighting]:
+        own = replace(options, settings=own_settings(backend.name, options.settings, shared=True))
         if is_installed(backend.name):
-            return _look_from_children(backend.name, options)
-        return [each for each in _look(backend, options, 0) if each.info or each.reason]
+            return _look_from_children(backend.name, own)
+        return [each for each in _look(backend, own, 0) if each.info or each.reason]
 
     with ThreadPoolExecutor() as pool:
         return [each for found in pool.map(look_at, backends) for each in found]
