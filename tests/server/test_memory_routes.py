@@ -43,7 +43,9 @@ def test_replies_go_on_while_the_budget_changes(server):
     [
         ({"vram": "1MiB"}, "needs at least"),
         ({"vram": "900TiB"}, "can give only"),
-        ({"vram": 12}, "has no unit"),
+        ({"vram": 12}, "vram: Value error, 12 has no unit"),
+        ({}, "vram: Field required"),
+        ([], "Send a JSON object, with Content-Type"),
         ({"vram": "8MiB", "device": "cuda:0"}, "only faulty:0"),
         ({"vram": "auto", "device": "faulty:0"}, "every card"),
         ({"vram": "8MiB", "card": 0}, "card"),

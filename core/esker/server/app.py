@@ -11,6 +11,7 @@ from starlette.middleware.cors import CORSMiddleware
 from ..errors import EskerError
 from ..host.settings import Settings
 from .apis import routers
+from .apis.route import invalid_request
 from .bodies import BodyLimits
 from .engine_service import EngineService
 from .guards import HEALTH_PATHS, Guard, key_check, site_check
@@ -60,8 +61,7 @@ def _middleware(service: EngineService, settings: Settings) -> list[Middleware]:
 async def _answer_mistake(request: Request, error: Exception) -> Response:
     path = request.scope["path"]
     if isinstance(error, RequestValidationError):
-        first = error.errors()[0]
-        return refusal(path, 400, f"{'.'.join(map(str, first['loc']))}: {first['msg']}.")
+        return refusal(path, 400, invalid_request(error.errors(), error.body).message)
     if isinstance(error, HTTPException):
         advice = "/openapi.json lists the routes and their bodies."
         response = refusal(path, error.status_code, f"{error.detail}. {advice}")

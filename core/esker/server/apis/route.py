@@ -58,7 +58,7 @@ class _Route(APIRoute):
             try:
                 return await handle(_Request(request.scope, request.receive))
             except RequestValidationError as error:
-                failure = _invalid(error.errors(), error.body)
+                failure = invalid_request(error.errors(), error.body)
             except HTTPException as error:
                 failure = Failure(error.status_code, error.detail)
             except EskerError as error:
@@ -68,7 +68,7 @@ class _Route(APIRoute):
         return answer
 
 
-def _invalid(errors: Sequence[Any], body: Any) -> Failure:
+def invalid_request(errors: Sequence[Any], body: Any) -> Failure:
     # Each form of a union complains. The one that got furthest is the one that was meant.
     path, error = max(((_path(error, body), error) for error in errors), key=lambda e: len(e[0]))
     if not path:
