@@ -16,6 +16,14 @@ def _no_variables(monkeypatch):
         monkeypatch.delenv(name)
 
 
+def test_python_may_give_any_file_as_a_path(tmp_path):
+    path = tmp_path / "a,b.gguf"
+    for vectors in (path, [path]):
+        settings = read_settings(draft_model=path, mmproj=path, control_vector=vectors)
+        assert (settings.draft_model, settings.mmproj) == (str(path), str(path))
+        assert settings.control_vector == (str(path),)
+
+
 def test_flags_beat_variables_which_beat_the_file(monkeypatch):
     config_path().write_text("context = 1\nchunk = 1\nthreads = 1\nreproducible = true")
     monkeypatch.setenv("ESKER_CONTEXT", "2")

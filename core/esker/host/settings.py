@@ -87,6 +87,11 @@ def _path_as_text(value: Any) -> Any:
     return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value  # noqa: PTH111
 
 
+def _paths_as_text(value: Any) -> Any:
+    paths = [value] if isinstance(value, os.PathLike) else _list(value)
+    return list(map(_path_as_text, paths)) if isinstance(paths, list | tuple) else paths
+
+
 def _key(key: SecretStr) -> SecretStr:
     if not re.fullmatch(r"[!-~]+", key.get_secret_value()):
         raise ValueError("give at least one character, all of them ASCII and none a space")
@@ -110,7 +115,9 @@ HostName = Annotated[str, AfterValidator(_host_name)]
 Size = Annotated[int, BeforeValidator(_size), Field(gt=0)]
 SizeOrZero = Annotated[int, BeforeValidator(_size), Field(ge=0)]
 Vram = Annotated[Size | Literal["auto"], Field(union_mode="left_to_right")]
-Files = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_list), AfterValidator(_absolute)]
+Files = Annotated[
+    tuple[str, ...], NoDecode, BeforeValidator(_paths_as_text), AfterValidator(_absolute)
+]
 Whole = Annotated[int, BeforeValidator(_not_a_switch)]
 Real = Annotated[float, BeforeValidator(_not_a_switch)]
 Count = Annotated[Whole, Field(gt=0)]
@@ -150,7 +157,7 @@ class Settings(BaseSettings):
         None
     )
     draft: str = "auto"
-    draft_model: str | None = None
+    draft_model: Annotated[str, BeforeValidator(_path_as_text)] | None = None
     mmproj: Annotated[str, BeforeValidator(_path_as_text)] = "auto"
     vision_device: str | None = None
     image_tokens: Annotated[Whole, Field(ge=4, le=16384)] = 1024
