@@ -10,11 +10,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from esker.api.bench import timing
+from esker.api.bench import rounds, timing
 from esker.api.bench.report import read_report
 from esker.engine import passes
+from esker.engine.draft_length import DraftCosts
+from esker.formats import write_gguf
 from esker.placement import model_planner
-from esker_conformance.tiny import LAYERS, TOP_K, some_tokens
+from esker.tensor import Weight
+from esker_conformance.tiny import LAYERS, TOP_K, WIDTH, some_tokens
 from tests.api.rig import card_backend, endless_file, save
 from tests.cli.shell import ON_CPU, esker
 
@@ -67,6 +70,33 @@ def test_the_share_of_the_limit_follows_from_the_reports_own_figures(model, monk
     )
     assert decode["share_of_limit"] == pytest.approx(least * decode["tps"])
     assert again["machine"]["bandwidths"] == [speeds]
+
+
+def test_every_round_has_the_options_that_a_report_leaves_out(model, monkeypatch):
+    seen, time_round = [], rounds.time_round
+
+    def noted(runtime, task):
+        seen.append((runtime.settings.control_vector, runtime.settings.option))
+        return time_round(runtime, task)
+
+    monkeypatch.setattr(rounds, "time_round", noted)
+    steering, direction = Path("steering.gguf").resolve(), np.ones(WIDTH)
+    kind = {"general.architecture": "controlvector"}
+    write_gguf(steering, kind, [Weight.from_floats("direction.1", direction)])
+    flags = ["--control-vector", steering, "--option", "kit=/some/kit", "--rounds", 2, "--json"]
+    assert esker("bench", model, *STEPS, *ON_CARD, *flags).report
+    assert seen == [((str(steering),), {"kit": "/some/kit"})] * 2
+
+
+def test_drafts_taken_by_an_untimed_step_do_not_count_as_decoded(model, monkeypatch):
+    monkeypatch.setattr(DraftCosts, "best_length", lambda _, chance, replies, most: min(3, most))
+    np.resize(np.arange(5, dtype="<i4"), 60).tofile("tokens")
+    flags = [*ON_CPU, "--tokens", "tokens", "--draft", "lookup", "--prompt", 40, "--warm", 1]
+    decode = esker("bench", model, *flags, "--decode", 7, "--json").report["decode"]
+    tokens = decode["tps"] * sum(decode["seconds"].values())
+    assert tokens == pytest.approx(4)
+    assert sum(decode["experts"].values()) == 4 * LAYERS * TOP_K
+    esker("bench", model, *flags, "--decode", 3).assert_refused("--decode")
 
 
 def test_a_report_holds_nothing_personal(model, monkeypatch):

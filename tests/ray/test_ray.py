@@ -55,6 +55,16 @@ def test_mistakes_are_named_before_ray_is_started(tmp_path, monkeypatch):
         esker(*flags, f"127.0.0.1:{deaf.getsockname()[1]}").assert_refused("Nothing answers")
 
 
+@pytest.mark.slow
+def test_every_round_of_a_benchmark_runs_on_the_cluster(cluster, tmp_path):
+    flags = ["--prompt", 8, "--warm", 0, "--decode", 2, "--rounds", 2, "--context", 512, "--json"]
+    flags += ["--ray", cluster[0], "--split", "1,2"]
+    done = run("-v", "bench", tiny_model(tmp_path, "recurrent"), *flags)
+    assert done.returncode == 0, done.stderr
+    assert sum("#2/cpu:0" in line and "2 layers" in line for line in done.stderr.split("\n")) == 2
+    assert "127.0.0.1" not in done.stdout
+
+
 def test_the_planner_counts_the_network_and_each_pcs_ram(tmp_path):
     (tmp_path / "pc.toml").write_text('ram = "24GiB"\ncores = 8')
     pc = described_computer(tmp_path / "pc.toml", Wishes(), None)

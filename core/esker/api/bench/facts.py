@@ -66,7 +66,7 @@ def stages_of(runtime: Runtime) -> list[Stage]:
 
 def _stage(plan: StagePlan) -> Stage:
     return Stage(
-        device=plan.device,
+        device=plan.device.rpartition("/")[2],  # without the address of another PC
         layers=len(plan.layers),
         budget=plan.budget,
         context=plan.context,

@@ -18,6 +18,8 @@ from .timing import Task, time_round
 
 _LONGEST_RUN = 1 << 24
 _ROUNDS_TO_CONFIRM = 3
+_PLACING = ("backend", "device", "split", "vram")
+"""What a report's stages stand for."""
 
 Options = Mapping[str, Any]
 
@@ -42,18 +44,20 @@ def synthetic_model(
 def measure(model: str | None, task: Task, options: Options, rounds: int) -> Report:
     with closing(_open(model, options)) as runtime:
         reports = [time_round(runtime, task)]
+    kept = options if _on_a_cluster(options) else _without(options, _PLACING)
     while len(reports) < rounds:
-        reports.append(_round_like(reports[0], model, task, _aside_from_plan(options)))
+        reports.append(_round_like(reports[0], model, task, kept, holds_plan=True))
     return _joined(reports)
 
 
 def repeat(old: Report, model: str | None, task: Task, options: Options, rounds: int) -> Report:
     """What looks slower gets more rounds, since other work on the machine only ever slows."""
-    reports = [_round_like(old, model, task, options)]
+    holds_plan = not _without(options, ("trace", "first_use_check"))
+    reports = [_round_like(old, model, task, options, holds_plan)]
     while len(reports) < rounds or (
         len(reports) < _ROUNDS_TO_CONFIRM and slowed_phases(old, _joined(reports))
     ):
-        reports.append(_round_like(old, model, task, options))
+        reports.append(_round_like(old, model, task, options, holds_plan))
     return _joined(reports)
 
 
@@ -64,7 +68,9 @@ def options_like(old: Report, given: Options) -> dict[str, Any]:
         read_settings(**options)
     except EskerError as error:
         raise EskerError(f"The report's run cannot be set up again. {error}") from error
-    if {"backend", "device"} & given.keys() and _backend_of(given) != old.backend:
+    if _on_a_cluster(given):  # where devices cannot be named
+        options |= {"device": None, "vram": old.settings.get("vram")}
+    elif {"backend", "device"} & given.keys() and _backend_of(given) != old.backend:
         options |= {"device": None, "split": None, "option": None}
     elif "device" in given:
         options["split"] = None
@@ -73,8 +79,12 @@ def options_like(old: Report, given: Options) -> dict[str, Any]:
     return options | dict(given)
 
 
-def _aside_from_plan(options: Options) -> Options:
-    return {name: options[name] for name in ("trace", "first_use_check") if name in options}
+def _without(options: Options, names: Sequence[str]) -> Options:
+    return {name: value for name, value in options.items() if name not in names}
+
+
+def _on_a_cluster(options: Options) -> bool:
+    return bool(read_settings(**options).ray)
 
 
 def _backend_of(options: Options) -> str:
@@ -87,12 +97,14 @@ def _open(model: str | None, options: Options) -> Runtime:
     return open_runtime(model, **{"draft": "none", **options}, cache_profile=False)
 
 
-def _round_like(old: Report, model: str | None, task: Task, given: Options) -> Report:
+def _round_like(
+    old: Report, model: str | None, task: Task, given: Options, holds_plan: bool
+) -> Report:
     options = options_like(old, given)
     with closing(_open(model, options)) as runtime:
         _check_model(old, runtime)
         as_before = facts.are_alike(facts.stages_of(runtime), old.stages)
-        if as_before or given != _aside_from_plan(given):
+        if as_before or not holds_plan:
             return _checked_round(old, runtime, task)
     try:
         runtime = _open(model, options | facts.same_choices(old.stages))

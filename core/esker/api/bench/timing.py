@@ -61,6 +61,7 @@ class Task:
 
 @dataclass(frozen=True)
 class _Stretch:
+    tokens: int
     step_seconds: list[float]
     times: Times
     experts: ExpertCounts
@@ -79,12 +80,14 @@ def time_round(runtime: Runtime, task: Task) -> Report:
     _run(runtime, submit(min(task.prompt, as_a_chunk), 1), task.total)  # also pages the file in
     job = submit(task.prompt, task.warm + task.decode)
     reading = _run(runtime, job, task.prompt)
-    _run(runtime, job, task.prompt + task.warm)
+    _run(runtime, job, task.prompt + task.warm)  # accepted drafts may carry it further
+    if job.processed >= task.total:
+        raise EskerError("The untimed steps' drafts left no token to time. Raise --decode.")
     decoding = _run(runtime, job, task.total)
 
     position = task.total - task.decode // 2
-    prefill = _phase(reading, task.prompt, _prefill_limit(runtime, task.prompt))
-    decode = _phase(decoding, task.decode, decode_limit_of(runtime, position, decoding.experts))
+    prefill = _phase(reading, reading.tokens, _prefill_limit(runtime, task.prompt))
+    decode = _phase(decoding, decoding.tokens, decode_limit_of(runtime, position, decoding.experts))
     reads = [bytes_per_token(stage.window, position) for stage in runtime.plan.stages]
     in_use = {each.info.card: each.memory_in_use() for each in runtime.used}
     return Report(
@@ -110,14 +113,15 @@ def time_round(runtime: Runtime, task: Task) -> Report:
 
 
 def _run(runtime: Runtime, job: Job, until: int) -> _Stretch:
-    times, experts, moments = job.times, job.experts, [time.perf_counter()]
+    first, times, experts = job.processed, job.times, job.experts
+    moments = [time.perf_counter()]
     while job.processed < until and not job.finish_reason:
         runtime.advance()
         moments.append(time.perf_counter())
     if job.error:
         raise job.error
     times = (job.times - times).within(moments[-1] - moments[0])
-    return _Stretch(np.diff(moments).tolist(), times, job.experts - experts)
+    return _Stretch(job.processed - first, np.diff(moments).tolist(), times, job.experts - experts)
 
 
 def _prefill_limit(runtime: Runtime, prompt: int) -> float | None:
