@@ -22,6 +22,10 @@ from .served import Ask, serving
 from .synth import token_file
 from .workloads import MIB, ModelFile, PeerSetting
 
+PEER_ON_A_CARD = PeerSetting(chunk=2048, cpu_share=0.8, cache=2816)
+"""Its experts are not pinned, and the CPU reads such memory far faster than a card is sent it."""
+PEER_ON_THE_CPU = PeerSetting(chunk=2048)
+
 Turn = tuple[float, float]
 """The seconds to its first token, and those of the rest of its reply."""
 
@@ -46,7 +50,9 @@ def time_esker(session: Session, args: argparse.Namespace) -> Generator[Turn, No
 
 
 def time_peer(session: Session, args: argparse.Namespace) -> Generator[Turn, None, None]:
-    on_card, setting = args.backend != "cpu", str(args.peer)
+    on_card = args.backend != "cpu"
+    setting = str(args.peer or (PEER_ON_A_CARD if on_card else PEER_ON_THE_CPU))
+    print(f"llama.cpp has {setting}", flush=True)
     with closing(PeerProcess(args.peer_python, args.deadline)) as peer:
         peer.ask("load", path=str(session.model), on_card=on_card, host_experts=on_card, pins=False)
         peer.ask("open", setting=setting, context=args.context, threads=args.threads)
@@ -64,8 +70,10 @@ def time_peer(session: Session, args: argparse.Namespace) -> Generator[Turn, Non
 ENGINES = {"esker": time_esker, "llama.cpp": time_peer}
 
 
-def report(engine: str, turns: Generator[Turn, None, None], args: argparse.Namespace) -> None:
-    gauge, done = VramGauge(Card() if args.backend == "cuda" else None), list[Turn]()
+def report(
+    engine: str, turns: Generator[Turn, None, None], card: Card | None, args: argparse.Namespace
+) -> None:
+    gauge, done = VramGauge(card), list[Turn]()
     with gauge.watching(), closing(turns):
         for turn in turns:
             done.append(turn)
@@ -75,7 +83,7 @@ def report(engine: str, turns: Generator[Turn, None, None], args: argparse.Names
         f"{engine:10} first token after {firsts[0]:.1f} s, then {median(firsts[1:]):.2f} s a turn;"
         f" decodes {args.turn[1] * len(done) / sum(replies):.1f} tokens/s;"
         f" {len(done) - 1} turns in {sum(firsts) + sum(replies):.0f} s;"
-        f" {gauge.peak / MIB:.0f} MiB of VRAM",
+        f" {gauge.peak / MIB:.0f} MiB of VRAM{' OVER BUDGET' * (gauge.peak > args.vram * MIB)}",
         flush=True,
     )
 
@@ -95,18 +103,27 @@ def parse_arguments() -> argparse.Namespace:
     add("--prompt", type=int, default=16384)
     add("--turns", type=int, default=20)
     add("--turn", type=int, nargs=2, default=[1000, 200], metavar=("IN", "OUT"))
-    add("--peer", type=PeerSetting.parse, default="chunk=2048,cache=2816", help="as for compare")
+    add("--peer", type=PeerSetting.parse, help="as for compare")
     add("--peer-python", default=sys.executable, help="a Python that has llama-cpp-python")
     add("--deadline", type=float, default=600, metavar="SECONDS", help="for a load or a turn")
     add("--peer-turns", type=int, help="fewer for llama.cpp, whose turns may take minutes")
     args = parser.parse_args()
     if min(args.prompt, args.turns, *args.turn, args.peer_turns or 2) < 2:
         parser.error("--prompt, --turns, --turn and --peer-turns must be at least 2")
+    if (needed := args.prompt + args.turns * sum(args.turn) + args.turn[1] + 1) > args.context:
+        parser.error(f"this session needs a --context of {needed}")
+    if args.model and not (args.model.is_file() and token_file(args.model).is_file()):
+        parser.error("--model must be a file that benchmarks.synth wrote, with its tokens")
     return args
 
 
 def main() -> None:
     args = parse_arguments()
+    # What may be missing is looked for before minutes go on the file and on esker's half.
+    card = Card() if args.backend == "cuda" else None
+    if "llama.cpp" in args.engines:
+        with closing(PeerProcess(args.peer_python, args.deadline)) as peer:
+            peer.ask("check", on_card=args.backend != "cpu")
     whole = ModelFile("qwen4exp-desktop.gguf", synth=("qwen4exp", "--ple-rows", str(args.ple_rows)))
     model = args.model or files.provide(whole, args.models)
     prompts = [args.prompt + turn * sum(args.turn) for turn in range(args.turns + 1)]
@@ -116,7 +133,7 @@ def main() -> None:
         np.resize(stream, prompts[-1] + session.reply + 1).tofile(session.tokens)
         for engine in args.engines:
             drop_cached_pages(model)
-            report(engine, ENGINES[engine](session, args), args)
+            report(engine, ENGINES[engine](session, args), card, args)
 
 
 if __name__ == "__main__":

@@ -41,6 +41,11 @@ def import_bindings() -> Any:
     return api
 
 
+def require_a_card(api: Any) -> None:
+    if not api.llama_supports_gpu_offload():
+        raise RuntimeError("this build sees no card; point LLAMA_CPP_LIB_PATH at a GPU build")
+
+
 def assign(structure: Any, **values: object) -> Any:
     """ctypes would take an unknown field silently, and the peer would run without it."""
     known = {field[0] for field in structure._fields_}
@@ -79,9 +84,8 @@ class Llama:
         self._overrides = (BufferOverride * 2)()  # ends with an empty entry
         if not on_card:
             assign(params, n_gpu_layers=0, devices=ctypes.addressof(self._no_devices))
-        elif not api.llama_supports_gpu_offload():
-            raise RuntimeError("this build sees no card; point LLAMA_CPP_LIB_PATH at a GPU build")
         else:
+            require_a_card(api)
             assign(params, n_gpu_layers=-1, split_mode=SPLIT_NONE, main_gpu=0)
         if host_experts:
             # An override to the CPU's buffer type becomes pinned memory, unless the file is mapped.

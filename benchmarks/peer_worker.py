@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .llama import Llama
+from .llama import Llama, import_bindings, require_a_card
 from .workloads import PeerSetting, Steps
 
 WARM_UP_TOKENS = 64
@@ -24,6 +24,12 @@ def peak_memory() -> int:
 
 class Worker:
     """Each public method is a request."""
+
+    def check(self, on_card: bool) -> dict[str, Any]:
+        api = import_bindings()
+        if on_card:
+            require_a_card(api)
+        return {}
 
     def load(
         self, path: str, on_card: bool, host_experts: bool, pins: bool = True

@@ -19,6 +19,7 @@ from .children import ROOT, BenchmarkError
 from .streamed_server import STREAM_VARIABLE
 
 _LAUNCH = "from benchmarks.streamed_server import launch; launch()"
+_LOG_LINES = 30
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,9 @@ def serving(arguments: Sequence[object], tokens: Path, deadline: float) -> Itera
         process = subprocess.Popen(command, env=os.environ | variables, stderr=output)
     try:
         yield Served(process.pid, _port_when_ready(process, log, deadline), tokens, deadline)
+    except BenchmarkError as error:  # the log is about to go with its folder
+        said = "".join(f"\n  {line}" for line in log.read_text().splitlines()[-_LOG_LINES:])
+        raise BenchmarkError(f"{error}{said}") from error
     finally:
         process.terminate()
         try:
@@ -102,7 +106,7 @@ def _port_when_ready(process: "subprocess.Popen[bytes]", log: Path, deadline: fl
     until = time.monotonic() + deadline
     while not (ready := re.search(r"Ready at http://[\d.]+:(\d+):", log.read_text())):
         if process.poll() is not None:
-            raise BenchmarkError(f"the server did not start: {log.read_text().strip()}")
+            raise BenchmarkError("the server did not start")
         if time.monotonic() > until:
             raise BenchmarkError(f"the server took over {deadline:g} s to load; raise --deadline")
         time.sleep(0.1)
