@@ -91,7 +91,7 @@ def compare(model: nn.Model, card: Device, cpu: Device, args: argparse.Namespace
         actual, roads = run_on(card, share)
         prompt, decode = map(median_error, actual, expected)
         print(f"  {share:4.0%} cached: prompt {prompt:.1e}, decode {decode:.1e}  {roads}")
-        worst = max(worst, prompt, decode)
+        worst = float(np.max([worst, prompt, decode]))  # Python's own would pass over a NaN
     return worst
 
 
