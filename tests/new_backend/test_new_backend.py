@@ -94,7 +94,7 @@ def test_a_bad_name_is_refused(name):
     assert not list(Path().iterdir())
 
 
-@pytest.mark.parametrize("name", ["auto", "cpu", "simt"])
+@pytest.mark.parametrize("name", ["auto", "cpu", "drafters", "ray", "simt"])
 def test_a_taken_name_is_refused(name):
     esker("new-backend", name).assert_refused("is taken")
 

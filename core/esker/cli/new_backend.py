@@ -12,7 +12,7 @@ from ..errors import EskerError
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _FILLED_IN = ".in"
-_RESERVED = ("auto", "conformance", "models", "policies", "reference", "simt")
+_RESERVED = ("auto", "conformance", "drafters", "models", "policies", "ray", "reference", "simt")
 """Words of the command line, and the names of esker's own packages."""
 
 
