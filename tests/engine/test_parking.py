@@ -124,6 +124,11 @@ def test_save_restart_restore_and_erase(saved):
         assert finish(runtime, job(prompt(1, 500))).cached == 0
 
 
+def test_a_refusal_names_the_option_that_differs(saved):
+    with serving(route_resident=0.5) as runtime, one_line_error("chat.bin", "--route-resident"):
+        runtime.restore_slot(0, "chat.bin")
+
+
 def test_another_models_conversation_is_refused(saved):
     name, weight = next(each for each in flash_file().weights.items() if "exps" in each[0])
     tuned = {**flash_file().weights, name: replace(weight, data=weight.data[::-1].copy())}

@@ -81,8 +81,9 @@ def _opened(path: Path, model: str) -> Iterator[tuple[zipfile.ZipFile, dict[str,
                 raise EskerError(f"{path.name} was saved by a newer esker. Update this one.")
             if header["model"] != model:
                 raise EskerError(
-                    f"{path.name} was saved with another model, or with another --kv, --yarn or"
-                    " --indexer-budget. Start with the same ones."
+                    f"{path.name} was saved with another model, or with another --kv, --yarn,"
+                    " --indexer-budget, --control-vector or --route-resident."
+                    " Start with the same ones."
                 )
             yield archive, header
     except EskerError:
