@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ from esker.engine.messages import Batch, Span
 from esker.errors import EskerError, MemoryBudgetError
 from esker.formats import draft_head, read_gguf
 from esker.host.settings import read_settings
+from esker.placement import model_planner
+from esker.placement.planner import plan_stage
 from esker.tensor.blocks import Q2_0
 from esker_drafters import mtp
 from esker_drafters.lookup import PromptLookup
@@ -174,6 +177,22 @@ def test_a_prompt_in_pieces_gives_its_last_rows(files):
             kept.append(runtime.pipeline.step(batch).hidden)
     assert kept[0].shape == kept[1].shape == (50, 128)
     assert np.median(((kept[0] - kept[1]) ** 2).sum(1) / (kept[0] ** 2).sum(1)) < 1e-3
+
+
+@pytest.mark.parametrize("chunks", [(40, 128), (128, 40)])
+@pytest.mark.parametrize("last", [10, 70, 512])
+def test_stages_with_unequal_chunks_give_the_same_last_rows(files, monkeypatch, chunks, last):
+    def hidden(**options):
+        with running(files["qwen35moe"]["whole"], reproducible=True, **options) as runtime:
+            batch = Batch((Span.of(0, tokens(0, 128), 0, 128),), keep_hidden=last)
+            return runtime.pipeline.step(batch).hidden
+
+    def with_own_chunk(model, layers, machine, wishes):
+        return plan_stage(model, layers, machine, replace(wishes, chunk=chunks[layers.start > 0]))
+
+    whole = hidden()
+    monkeypatch.setattr(model_planner, "plan_stage", with_own_chunk)
+    np.testing.assert_array_equal(hidden(backend="auto", device=["cpu:0", "cpu:0"]), whole)
 
 
 def test_it_keeps_to_the_plan_shares_weights_and_outlasts_resizes(files, guesses):
