@@ -214,3 +214,16 @@ def test_flash_next_has_long_chunks_on_a_desktop(describe, vram, ram, chunk):
     [stage] = planner(BUILDS[0]).plan(computer)[0].stages
     assert stage.chunk >= chunk and stage.context >= 16384
     assert stage.tier.nbytes <= (ram - 2) * GIB
+
+
+@pytest.mark.parametrize(
+    ("build", "vram", "ram"),
+    [("qwen4exp:Q2_0", 4, 16), ("qwen4exp:UD-Q4_K_XL", 6, 24), ("qwen3moe", 6, 2)],
+)
+def test_a_card_and_the_cpu_keep_to_ram_together(describe, build, vram, ram):
+    computer = describe(FAST | {"memory": vram * GIB})
+    wishing = [replace(c, wishes=replace(c.wishes, ram=ram * GIB)) for c in computer.candidates]
+    plan, _ = planner(build).plan(replace(computer, candidates=wishing, uses_all=True))
+    cpu, card = sorted(plan.stages, key=lambda stage: stage.device)
+    assert 0.6 * ram * GIB < sum(cpu.bytes.values()) + card.pinned_expert_bytes <= ram * GIB
+    assert plan.context >= 8192

@@ -24,9 +24,9 @@ _RESIDENT_CHUNKS = 4
 _TURN_ROWS = 2048
 """Most turns of a conversation add fewer tokens."""
 
-_PROCESS_BYTES = 256 << 20
+PROCESS_BYTES = 256 << 20
 """Python, the tokenizer and the readers, which a tier on the CPU must leave room for."""
-_TIER_SHARE = 7 / 8
+TIER_SHARE = 7 / 8
 """Of what is then spare. The context gets the rest."""
 
 
@@ -122,8 +122,8 @@ class Fitter:
             return {}
         if least + footprint.spare >= self.sizer.expert_bytes:
             return {"experts": self.sizer.expert_bytes}
-        process = min(_PROCESS_BYTES, footprint.spare // 2)
-        share = 1 if self.wishes.context else _TIER_SHARE
+        process = min(PROCESS_BYTES, footprint.spare // 2)
+        share = 1 if self.wishes.context else TIER_SHARE
         return {"driver": process, "experts": least + int(share * (footprint.spare - process))}
 
     def _with_longest_context(self, footprint: Footprint) -> Footprint:

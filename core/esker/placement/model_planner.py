@@ -8,14 +8,13 @@ import numpy as np
 from ..errors import MemoryBudgetError
 from ..host.sizes import format_size
 from ..nn import Model
-from ..tensor import aligned
-from .budget import budget_of, may_move_pages_to_ram
+from .budget import budget_of
 from .computer import Candidate, Computer
-from .demands import Demands, demands_of
+from .demands import demands_of
 from .fitting import ShortfallError
-from .footprint import RAM_RESERVE
 from .plan import Plan, Prediction, StagePlan
 from .planner import plan_stage
+from .ram_shares import RamShares
 from .speed import LONG_PROMPT, Costs, costs_on
 from .split import Part, best_split, given_split
 
@@ -25,8 +24,6 @@ _EVENNESS_SECONDS = 1e-3
 """Between splits that are as fast, the more even leaves every stage room for a context."""
 _TRIES = 8
 """Splits are weighed by estimates, so a stage may turn out not to fit."""
-_PROMPT_ROOM = 1 << 30
-"""With this much beside all its experts, a stage is sure to keep them on the card."""
 
 Bytes = Mapping[Candidate, float]
 
@@ -47,8 +44,9 @@ class ModelPlanner:
         for tries_left in reversed(range(_TRIES)):
             choice = self.choose(computer, unforeseen)
             stages: list[StagePlan] = []
+            ram = RamShares(self._model, self.demands, computer, choice.parts)
             try:
-                stages.extend(self._stage(part, choice.parts, computer) for part in choice.parts)
+                stages.extend(self._stage(part, choice.parts, ram) for part in choice.parts)
                 break
             except ShortfallError as error:
                 if len(computer.candidates) == 1 or computer.split or not tries_left:
@@ -124,17 +122,13 @@ class ModelPlanner:
                 reasons[candidate.label] = slower if fits else NO_ROOM
         return reasons
 
-    def _stage(self, part: Part, parts: Sequence[Part], computer: Computer) -> StagePlan:
+    def _stage(self, part: Part, parts: Sequence[Part], ram: RamShares) -> StagePlan:
         if part.candidate.remote:
             return part.candidate.remote.plan_stage(part.layers)
         machine, wishes = part.candidate.machine, part.candidate.wishes
         if len(parts) > 1:
-            needs = [_ram_needed(each, computer, self.demands, self._model) for each in parts]
-            share = needs[parts.index(part)] / max(1, sum(needs))
-            free = RAM_RESERVE + int(share * max(0, machine.free_ram - RAM_RESERVE))
-            machine = replace(machine, free_ram=min(free, machine.free_ram))
-            if wishes.ram and not machine.device.is_host:
-                wishes = replace(wishes, ram=max(1, int(share * wishes.ram)))
+            machine = replace(machine, free_ram=ram.of_the_free(part))
+            wishes = replace(wishes, ram=ram.of_the_budget(part))
             if type(wishes.expert_cache) is int:
                 whole = max(1, self.demands.experts[0, -1])
                 wishes = replace(wishes, expert_cache=float(min(1, wishes.expert_cache / whole)))
@@ -142,18 +136,3 @@ class ModelPlanner:
         if len(parts) > 1 and plan.tier:  # it cannot tell what the other stages will yet need
             return replace(plan, tier=replace(plan.tier, spared=None))
         return plan
-
-
-def _ram_needed(part: Part, computer: Computer, demands: Demands, model: Model) -> int:
-    """Stages share the RAM in this proportion."""
-    candidate, at = part.candidate, part.at
-    wishes, is_host = candidate.wishes, candidate.machine.device.is_host
-    state = (wishes.context or model.context) * demands.state_per_token[at]
-    costs = costs_on(candidate, computer, demands, model.context)
-    pages_in_ram, spare = bool(costs.pages_in_ram[at]), costs.fits[at] - demands.experts[at]
-    if may_move_pages_to_ram(candidate.machine, wishes) and not pages_in_ram:
-        spare -= state
-    is_resident = not is_host and wishes.expert_cache is None and spare > _PROMPT_ROOM
-    nbytes = demands.embedding[at] + wishes.table_in_ram * demands.lookups[at]
-    nbytes += (not is_resident) * demands.experts[at] + is_host * demands.weights[at]
-    return aligned(int(nbytes + (is_host or pages_in_ram) * state))
