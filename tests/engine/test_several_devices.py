@@ -208,6 +208,33 @@ def test_nothing_runs_on_a_card_beside_a_graph_that_waits(second, handoff, at_on
     assert (max(seen), len(seen), relay.overlaps_windows) == (at_once, 8, at_once > 1)
 
 
+def test_a_window_at_the_end_of_a_long_piece_waits_its_turn_for_the_cpu():
+    """Its hand-offs would time out behind the CPU's own stage."""
+    cpu_at_work, clashes = threading.Event(), []
+
+    def on_card(batch):
+        time.sleep(0.05)
+        clashes.append(batch.rows <= 32 and cpu_at_work.is_set())
+        return Result()
+
+    def on_cpu(batch):
+        cpu_at_work.set()
+        time.sleep(0.2)
+        cpu_at_work.clear()
+        return Result()
+
+    def stage(device, step, uses_cpu):
+        plan = SimpleNamespace(device=device, handoff=Handoff.SEGMENTS, chunk=64)
+        return SimpleNamespace(
+            plan=plan, step=step, uses_cpu=uses_cpu, counts=ExpertCounts, times=Times
+        )
+
+    stages = stage("card:0", on_card, lambda rows: rows <= 32), stage("cpu:0", on_cpu, bool)
+    with closing(Relay(stages)) as relay:
+        relay.run_in_pieces(Batch((Span.of(0, [1] * 196, 0, 196),)), 128)
+    assert clashes == [False] * 4
+
+
 def test_two_drivers_of_one_card_may_not_use_doorbells(monkeypatch):
     def open_card(choice, *_):
         return Card(backend=choice.backend, identity="0000:01:00.0"), set()

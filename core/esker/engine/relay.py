@@ -28,10 +28,14 @@ def through(stage: Stage, batch: Batch, before: Result | None) -> Result:
 
 
 def _in_own_chunks(stage: Stage, batch: Batch) -> Result:
-    if batch.rows <= WINDOW_ROWS or batch.rows <= stage.plan.chunk:
+    if _fits(stage, batch):
         return stage.step(batch)
     parts = _cut(batch, stage.plan.chunk)
     return _joined(parts, [stage.step(part) for part in parts])
+
+
+def _fits(stage: Stage, batch: Batch) -> bool:
+    return batch.rows <= WINDOW_ROWS or batch.rows <= stage.plan.chunk
 
 
 def _cut(batch: Batch, rows: int) -> list[Batch]:
@@ -114,7 +118,9 @@ class Relay:
 
     def _step(self, stage: Stage, batch: Batch, earlier: Future[Passage]) -> Passage:
         before = earlier.result()
-        with self._turn if self._take_turns or stage.uses_cpu(batch.rows) else nullcontext():
+        parts = [batch] if _fits(stage, batch) else _cut(batch, stage.plan.chunk)
+        needs_turn = self._take_turns or any(stage.uses_cpu(part.rows) for part in parts)
+        with self._turn if needs_turn else nullcontext():
             started, counts, times = time.perf_counter(), stage.counts(), stage.times()
             result = through(stage, batch, before.result)
         own = (stage.times() - times).within(time.perf_counter() - started)
