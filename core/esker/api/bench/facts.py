@@ -107,10 +107,9 @@ def same_wishes(report: Report) -> dict[str, Any]:
 
 def same_choices(stages: Sequence[Stage]) -> dict[str, Any]:
     """For a planner that would now choose otherwise."""
-    options: dict[str, Any] = {
-        "context": min(stage.context for stage in stages),
-        "chunk": min(stage.chunk for stage in stages),
-    }
+    options: dict[str, Any] = {"context": min(stage.context for stage in stages)}
+    if len({stage.chunk for stage in stages}) == 1:  # the option would give every stage the same
+        options["chunk"] = stages[0].chunk
     if len(stages) == 1 and stages[0].handoff != "none":
         options |= {"handoff": stages[0].handoff, "expert_cache": f"{stages[0].cache_bytes}B"}
     return options
