@@ -164,7 +164,7 @@ class ByMail:
     """A stage that is only ever shown copies, as one in another process would be."""
 
     def __init__(self, stage):
-        self._stage = stage
+        self._stage, self.plan = stage, stage.plan  # a remote one too has its plan at hand
 
     def __getattr__(self, method):
         def call(*arguments):
