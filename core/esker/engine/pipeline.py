@@ -32,20 +32,21 @@ class Pipeline:
     def take(self, stages: Sequence[Stage]) -> None:
         """At first, or after `close_stages`."""
         self.stages = stages
-        self._piece = self.chunk = self._least_chunk = min(stage.plan.chunk for stage in stages)
+        self._piece = self.chunk = shortest = min(stage.plan.chunk for stage in stages)
         self._relay = Relay(stages) if len(stages) > 1 else None
         if self._relay and self.chunk > WINDOW_ROWS:
             longest = max(stage.plan.chunk for stage in stages)
             dear = (stage.plan.chunk for stage in stages if stage.plan.has_dear_chunks)
             # A stage whose own chunk is shorter reads the piece in parts.
-            self._piece = max([min(self._least_chunk, max(_FAST_ROWS, longest // _PIECES)), *dear])
-            self.chunk = max(self._piece, _PIECES * min(self._piece, self._least_chunk))
+            self._piece = max([min(shortest, max(_FAST_ROWS, longest // _PIECES)), *dear])
+            self.chunk = max(self._piece, _PIECES * min(self._piece, shortest))
+        self._most_uncut_rows = max(min(self._piece, shortest), WINDOW_ROWS)
         self.short_prompt_rows = max(stage.short_prompt_rows() for stage in stages)
         self.windows_at_once = len(stages) if self._relay and self._relay.overlaps_windows else 1
         self._join_trace()
 
     def step(self, batch: Batch) -> Result:
-        if self._relay and batch.rows > max(min(self._piece, self._least_chunk), WINDOW_ROWS):
+        if self._relay and batch.rows > self._most_uncut_rows:
             return self._relay.run_in_pieces(batch, self._piece)
         result = None
         for stage in self._at_rest():

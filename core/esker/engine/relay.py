@@ -20,22 +20,26 @@ from .stage import Stage
 
 
 def through(stage: Stage, batch: Batch, before: Result | None) -> Result:
+    return _run_parts(stage, _own_parts(stage, batch, before), before)
+
+
+def _own_parts(stage: Stage, batch: Batch, before: Result | None) -> list[Batch]:
+    """What the stage takes at each step, with the hidden rows of the stage before."""
+    if before is not None:
+        batch = replace(batch, hidden=before.hidden)
+    fits = batch.rows <= WINDOW_ROWS or batch.rows <= stage.plan.chunk
+    return [batch] if fits else _cut(batch, stage.plan.chunk)
+
+
+def _run_parts(stage: Stage, parts: Sequence[Batch], before: Result | None) -> Result:
     """Routes add up from stage to stage."""
-    if before is None:
-        return _in_own_chunks(stage, batch)
-    result = _in_own_chunks(stage, replace(batch, hidden=before.hidden))
-    return replace(result, routes=[*before.routes, *result.routes]) if before.routes else result
-
-
-def _in_own_chunks(stage: Stage, batch: Batch) -> Result:
-    if _fits(stage, batch):
-        return stage.step(batch)
-    parts = _cut(batch, stage.plan.chunk)
-    return _joined(parts, [stage.step(part) for part in parts])
-
-
-def _fits(stage: Stage, batch: Batch) -> bool:
-    return batch.rows <= WINDOW_ROWS or batch.rows <= stage.plan.chunk
+    if len(parts) == 1:
+        result = stage.step(parts[0])
+    else:
+        result = _joined(parts, [stage.step(part) for part in parts])
+    if before is None or not before.routes:
+        return result
+    return replace(result, routes=[*before.routes, *result.routes])
 
 
 def _cut(batch: Batch, rows: int) -> list[Batch]:
@@ -118,11 +122,11 @@ class Relay:
 
     def _step(self, stage: Stage, batch: Batch, earlier: Future[Passage]) -> Passage:
         before = earlier.result()
-        parts = [batch] if _fits(stage, batch) else _cut(batch, stage.plan.chunk)
+        parts = _own_parts(stage, batch, before.result)
         needs_turn = self._take_turns or any(stage.uses_cpu(part.rows) for part in parts)
         with self._turn if needs_turn else nullcontext():
             started, counts, times = time.perf_counter(), stage.counts(), stage.times()
-            result = through(stage, batch, before.result)
+            result = _run_parts(stage, parts, before.result)
         own = (stage.times() - times).within(time.perf_counter() - started)
         queued = Times(waiting=started - before.ended)
         return Passage(result, before.counts + stage.counts() - counts, before.times + queued + own)
