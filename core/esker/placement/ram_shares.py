@@ -23,8 +23,7 @@ class RamShares:
     def __init__(
         self, model: Model, demands: Demands, computer: Computer, parts: Sequence[Part]
     ) -> None:
-        self._model, self._demands = model, demands
-        self._needs = {part: _ram_needed(part, computer, demands, model) for part in parts}
+        self._model, self._demands, self._computer, self._parts = model, demands, computer, parts
         self._on_cards = [part for part in parts if not part.candidate.machine.device.is_host]
 
     def of_the_free(self, part: Part) -> int:
@@ -39,6 +38,14 @@ class RamShares:
         left = self._budget - sum(self._for_the_cpu.values())
         needed = sum(self._needs[each] for each in self._on_cards)
         return max(1, left * self._needs[part] // max(1, needed))
+
+    @cached_property
+    def _needs(self) -> dict[Part, int]:
+        """A plan of one stage, or of remote ones, never asks."""
+        return {
+            part: _ram_needed(part, self._computer, self._demands, self._model)
+            for part in self._parts
+        }
 
     @property
     def _budget(self) -> int:
