@@ -156,11 +156,11 @@ def test_a_slowdown_is_named_and_is_a_bad_commit_to_bisect(model, monkeypatch):
 def test_one_slow_round_is_no_slowdown(model, monkeypatch):
     write_old(esker("bench", model, *STEPS, *ON_CPU, "--json").report, speed=1e-4)
     slowdowns, phase = iter([1e-8, 1e-8, 1, 1]), timing._phase
-    monkeypatch.setattr(
-        timing,
-        "_phase",
-        lambda stretch, tokens, limit: phase(stretch, tokens * next(slowdowns), limit),
-    )
+
+    def slowed(stretch, limit):
+        return phase(replace(stretch, tokens=stretch.tokens * next(slowdowns)), limit)
+
+    monkeypatch.setattr(timing, "_phase", slowed)
     report = esker("bench", model, "--compare", "old.json", "--json").report
     assert len(report["decode"]["tps_by_round"]) == 2
 

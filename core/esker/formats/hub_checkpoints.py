@@ -37,13 +37,13 @@ def fetch_checkpoint(
     small = [name for name in _SMALL_FILES if name in files]
     if folder := cached_checkpoint(repository, revision, small):
         return folder
-    [config] = _download(repository, ["config.json"], progress)
-    find_importer(read_config(config), importers)
-    folder = config.parent
+    [path] = _download(repository, ["config.json"], progress)
+    config, folder = read_config(path), path.parent
+    find_importer(config, importers)
     _download(repository, small, progress, revision=folder.name)
     # What those files bring to light should not cost the weights' download either.
-    find_importer(read_config(config), importers)
-    if vocabulary := read_config(config).integer("vocab_size", 0):
+    find_importer(config, importers)
+    if vocabulary := config.integer("vocab_size", 0):
         tokenizer_metadata(folder, vocabulary)
     shards = [SINGLE_SHARD] if SINGLE_SHARD in files else shard_names(folder / SHARD_INDEX)
     _download(repository, shards, progress, revision=folder.name)

@@ -86,8 +86,8 @@ def time_round(runtime: Runtime, task: Task) -> Report:
     decoding = _run(runtime, job, task.total)
 
     position = task.total - task.decode // 2
-    prefill = _phase(reading, reading.tokens, _prefill_limit(runtime, task.prompt))
-    decode = _phase(decoding, decoding.tokens, decode_limit_of(runtime, position, decoding.experts))
+    prefill = _phase(reading, _prefill_limit(runtime, task.prompt))
+    decode = _phase(decoding, decode_limit_of(runtime, position, decoding.experts))
     reads = [bytes_per_token(stage.window, position) for stage in runtime.plan.stages]
     in_use = {each.info.card: each.memory_in_use() for each in runtime.used}
     return Report(
@@ -134,8 +134,8 @@ def _prefill_limit(runtime: Runtime, prompt: int) -> float | None:
     return min(filter(None, limits), default=None)
 
 
-def _phase(stretch: _Stretch, tokens: int, limit: float | None) -> Phase:
-    tps = tokens / stretch.times.total
+def _phase(stretch: _Stretch, limit: float | None) -> Phase:
+    tps = stretch.tokens / stretch.times.total
     return Phase(
         tps=tps,
         tps_by_round=[tps],
