@@ -100,6 +100,15 @@ def test_matmul_of_several_matrices(device, rng, rows):
     matmul_case(rng, kinds, rows, 1280, [65, 31, 33, 40, 47, 30]).check(device)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [kind for kind in TYPES if TYPES[kind].quantized])
+def test_matmul_of_tall_matrices(device, rng, kind):
+    """With more rows than a large card has threads for, so that each takes many."""
+    case = matmul_case(rng, [kind] * 3, 5, 1280, [9001, 3, 1500], 1 / 6)
+    case.check(device)
+    case.check_rows_are_independent(device)
+
+
 @pytest.mark.parametrize("rows", [4, 33, 150])
 def test_matmul_of_few_long_rows(device, rng, rows):
     """As for a router. A backend may share each sum out."""

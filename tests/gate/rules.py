@@ -19,7 +19,7 @@ KNOWN_SPILLS = {
 }
 """(target, file). These may spill as much as the baseline says, and no more."""
 
-_PRODUCTS = ("matvec.c", "expert_window.c", "matmul.c", "matmul.cu")
+_PRODUCTS = ("matvec.c", "matvec.cu", "expert_window.c", "matmul.c", "matmul.cu")
 _FLOATS = ("f32", "f16", "bf16")
 
 

@@ -28,6 +28,8 @@ _HOT = {
     "matvec.c q4_k 1",
     "matvec.c q4_k 4",
     "matvec.c bf16 1",
+    "matvec.cu q4_k 1",
+    "matvec.cu q3_k 4",
     "matvec_mix.c bf16 1",
     "expert_window.c q2_0",
     "matmul.c q4_k",
@@ -36,10 +38,11 @@ _HOT = {
     "matmul.cu bf16",
     "embed.c iq4_nl",
 }
+_FOLLOW_FROM_TYPE = {"QUANTIZED", "AHEAD", "WARP_BYTES", "SLOT_BYTES", "CODEBOOK_BYTES"}
 
 
 def label(source):
-    values = (str(value) for name, value in source.defines if name != "QUANTIZED")
+    values = (str(value) for name, value in source.defines if name not in _FOLLOW_FROM_TYPE)
     return " ".join([source.path.name, *values])
 
 
@@ -48,13 +51,16 @@ def all_sources(target):
     sources = list(catalogue(target.lanes))
     if target.vendor != "nvidia":
         return sources
-    from esker_cuda.overrides import overrides_for
+    from esker_cuda.matvec import staged_source
+    from esker_cuda.overrides import overrides_for, rewrites_for
 
-    overrides = overrides_for(int(target.name.removeprefix("sm_")), {})
+    architecture = int(target.name.removeprefix("sm_"))
+    overrides, rewrites = overrides_for(architecture, {}), rewrites_for(architecture, {}, 1)
     tilings = [
         overrides[s.path.stem](Tiling(s, 64, 256)) for s in sources if s.path.stem in overrides
     ]
-    return sources + [tiling.source for tiling in tilings if tiling]
+    staged = [staged_source(source) for source in sources if source.path.stem in rewrites]
+    return sources + [tiling.source for tiling in tilings if tiling] + list(filter(None, staged))
 
 
 def gated_sources(target):

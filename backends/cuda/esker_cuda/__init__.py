@@ -5,7 +5,7 @@ from esker.errors import UnavailableError
 from esker.hooks import hookimpl
 from esker.host import place_cache
 
-_OVERRIDES = "matmul", "attention_prompt", "attention_window", "delta_rule"
+_OVERRIDES = "matvec", "matmul", "attention_prompt", "attention_window", "delta_rule"
 _ALL_PORTABLE = dict.fromkeys(_OVERRIDES, "portable")
 
 

@@ -15,7 +15,7 @@ from esker_simt import ROW_BUCKETS, Launch, SimtDevice, Source, source_hash
 from .compiler import LANES, build_cubin, compiler_version
 from .graphs import Call, Graph, quietly
 from .management import MemoryMeter, card_status, check_driver
-from .overrides import OWN_KERNELS, overrides_for
+from .overrides import OWN_KERNELS, overrides_for, rewrites_for
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -89,6 +89,8 @@ class CudaDevice(SimtDevice):
                 f"cuda:{index} does not open ({error}). Close other programs, or check the driver."
             ) from error
         self.overrides = overrides_for(self._architecture, settings)
+        multiprocessors = properties["multiProcessorCount"]
+        self.rewrites = rewrites_for(self._architecture, settings, multiprocessors)
         self.info = DeviceInfo(
             "cuda",
             index,

@@ -26,13 +26,14 @@ def _argument(value: Address | int | float) -> Any:
 class Call:
     def __init__(self, function: int, launch: Launch) -> None:
         self.order = launch.order
-        self._function, self._shape = function, (*launch.blocks, 1, launch.threads, 1, 1)
+        self._function = function
+        self._shape = *launch.blocks, 1, launch.threads, 1, 1, launch.shared_bytes
         self._values = values = [_argument(value) for value in launch.arguments]
         self._pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
 
     def queue(self, stream: int) -> None:
         pointers = ctypes.addressof(self._pointers)
-        driver.launchKernel(self._function, *self._shape, 0, stream, pointers, 0)
+        driver.launchKernel(self._function, *self._shape, stream, pointers, 0)
 
 
 class Graph:

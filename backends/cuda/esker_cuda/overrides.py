@@ -1,11 +1,13 @@
-"""Kernels that use matrix cores, in place of the kit's."""
+"""Kernels that use matrix cores or asynchronous copies, in place of the kit's."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
-from esker_simt import Override, Tiling
+from esker_simt import Override, Rewrite, Tiling
+
+from .matvec import staged_matvec
 
 OWN_KERNELS = Path(__file__).with_name("kernels")
 _OLDEST = 80
@@ -45,3 +47,10 @@ def overrides_for(architecture: int, settings: Mapping[str, str]) -> dict[str, O
         "delta_rule": _delta_rule,
     }
     return {name: known[name] for name in known if architecture >= _OLDEST and name not in settings}
+
+
+def rewrites_for(
+    architecture: int, settings: Mapping[str, str], multiprocessors: int
+) -> dict[str, Rewrite]:
+    is_on = architecture >= _OLDEST and "matvec" not in settings
+    return {"matvec": partial(staged_matvec, multiprocessors)} if is_on else {}

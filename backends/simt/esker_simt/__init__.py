@@ -2,7 +2,7 @@
 
 from .binaries import cached_binary, source_hash
 from .device import ROW_BUCKETS, SimtDevice
-from .launch import KERNELS, Address, Launch, Order, Override, Source, Tiling
+from .launch import KERNELS, Address, Launch, Order, Override, Rewrite, Source, Tiling
 from .lowering import catalogue
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Launch",
     "Order",
     "Override",
+    "Rewrite",
     "SimtDevice",
     "Source",
     "Tiling",

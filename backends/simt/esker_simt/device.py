@@ -12,7 +12,7 @@ from esker.device import Buffer, Device, Executable
 from esker.tensor import WINDOW_ROWS, Bindings, BlockType, Program, doorbell, ops
 
 from . import probe
-from .launch import NULL, Address, Launch, Override, Source
+from .launch import NULL, Address, Launch, Override, Rewrite, Source
 from .lowering import Target, can_lower, catalogue, lower
 
 ROW_BUCKETS = (1, 2, 4, 8, 16, 32)
@@ -31,6 +31,8 @@ class SimtDevice(Device):
 
     overrides: Mapping[str, Override] = MappingProxyType({})
     """By the stem of the kit's file, which is that of the vendor's too."""
+    rewrites: Mapping[str, Rewrite] = MappingProxyType({})
+    """Overrides that divide the work in their own way, for kernels named as their file is."""
 
     def __init__(self) -> None:
         self._modules: dict[Source, Any] = {}
@@ -68,14 +70,16 @@ class SimtDevice(Device):
     def plainer_settings(self, program: Program) -> Mapping[str, str]:
         outputs = min(program.rows, WINDOW_ROWS)
         launches, _ = lower(program, self._target(program), lambda _: 0, program.rows, outputs)
-        own = {each.source.path.stem for each in launches if Path(each.source.file).is_absolute()}
-        return {name: "portable" for name in self.overrides if name in own}
+        sources = (self._rewritten(launch).source for launch in launches)
+        own = {source.path.stem for source in sources if Path(source.file).is_absolute()}
+        return {name: "portable" for name in (*self.overrides, *self.rewrites) if name in own}
 
     def compile(self, program: Program, bindings: Bindings) -> Executable:
         target = replace(self._target(program), codebook=self._codebook)
 
         def launches(rows: int, outputs: int) -> list[Launch]:
-            return lower(program, target, bindings.__getitem__, rows, outputs)[0]
+            portable, _ = lower(program, target, bindings.__getitem__, rows, outputs)
+            return [self._rewritten(launch) for launch in portable]
 
         for rows in (1, 2):  # between them, these use every kernel
             for launch in launches(rows, rows):
@@ -86,6 +90,10 @@ class SimtDevice(Device):
             return self.prepare(launches(rows, outputs), graph=not program.is_prompt)
 
         return _Executable(prepared)
+
+    def _rewritten(self, launch: Launch) -> Launch:
+        rewrite = self.rewrites.get(launch.name)
+        return (rewrite and rewrite(launch)) or launch
 
     def _codebook(self, block_type: BlockType) -> Address:
         """A few KiB that stay, like the kernels' code, and count as the driver's overhead."""

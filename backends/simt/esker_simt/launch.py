@@ -88,3 +88,9 @@ class Launch:
     threads: int
     arguments: tuple[Address | int | float, ...]
     order: Order = Order.NEXT
+    shared_bytes: int = 0
+    """Beyond what the kernel declares. The kit's own ask for none."""
+
+
+Rewrite = Callable[[Launch], Launch | None]
+"""Given the kit's, a launch of a vendor's kernel that does the same, or None to decline."""

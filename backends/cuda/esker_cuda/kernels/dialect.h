@@ -52,10 +52,12 @@ typedef struct ALIGNED(16) {
   u32 v[4];
 } Words;
 
+#ifndef READ
 #define READ(pointer) __ldg(pointer)
+#endif
 
 DEV Words as_words(uint4 bits) { return {{bits.x, bits.y, bits.z, bits.w}}; }
-DEV Words read_words(const void* p) { return as_words(__ldg((const uint4*)p)); }
+DEV Words read_words(const void* p) { return as_words(READ((const uint4*)p)); }
 DEV Words read_fresh_words(const void* p) { return as_words(__ldcv((const uint4*)p)); }
 
 DEV float from_half(u32 bits) {

@@ -1,9 +1,9 @@
-// The instructions of sm_80 and later that the overrides use.
+// The matrix instructions of sm_80 and later.
 //
 // In a 16 by 8 result, a lane holds rows LANE / 4 (elements 0, 1) and LANE / 4 + 8 (elements 2, 3),
 // at columns 2 * (LANE % 4) and the next.
 #pragma once
-#include "common.h"
+#include "copies.h"
 
 DEV void multiply_halves(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
@@ -48,8 +48,6 @@ DEV u32 pack_bfloats(float low, float high) {
   return both;
 }
 
-DEV u32 shared_address(const void* p) { return (u32)__cvta_generic_to_shared(p); }
-
 // Four 8 by 8 matrices of halves. Lanes 8 m to 8 m + 7 point at the rows of matrix m.
 DEV void load_matrices(u32 (&m)[4], const u16* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -61,21 +59,4 @@ DEV void load_matrices_transposed(u32 (&m)[4], const u16* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
                : "r"(shared_address(row)));
-}
-
-DEV void prefetch(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
-
-// Starts copying 16 bytes to shared memory, or zeros if not `wanted`.
-DEV void start_copy(void* target, const void* source, bool wanted) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)),
-               "l"(source), "r"(wanted ? 16 : 0)
-               : "memory");
-}
-
-DEV void end_batch_of_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-// All batches of the block but the latest have then arrived.
-DEV void await_earlier_copies() {
-  asm volatile("cp.async.wait_group 1;" ::: "memory");
-  SYNC();
 }

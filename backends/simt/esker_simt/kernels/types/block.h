@@ -45,11 +45,15 @@ DEV void read_eight_words(GLOBAL const u8* p, u32* words) {
   }
 }
 
+#ifndef WORD_START
+#define WORD_START(pointer) ((u64)(pointer) & ~(u64)3)
+#endif
+
 // Reads 4 * count + 2 bytes from a 2-byte boundary, which always lie in count + 1 aligned words, as
 // do 4 * count + 1 bytes from anywhere. `words` start `skip` bits in. Returns the first bits.
 DEV u32 read_bits(GLOBAL const u8* p, int skip, u32* words, int count) {
   const u32 skew = (u32)(u64)p & 3;
-  GLOBAL const u32* base = (GLOBAL const u32*)((u64)p & ~(u64)3);
+  GLOBAL const u32* base = (GLOBAL const u32*)WORD_START(p);
   const u32 first = READ(base);
   u32 low = first;
   UNROLL for (int i = 0; i < count; i++) {
