@@ -1,20 +1,22 @@
 """Leaves the machine only so much RAM, page cache included, with no need of root or a cgroup."""
 
-import mmap
 import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import psutil
+from numpy.typing import NDArray
 
-from esker.host import available_memory
+from esker.host import available_memory, map_zeros, usable_cores
 
 from .children import ROOT, BenchmarkError
 
-_STEP = 64 << 20
+_STEP, _PAGE = 64 << 20, 4096
 
 
 @contextmanager
@@ -42,11 +44,18 @@ def drop_cached_pages(path: Path) -> None:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def _taken_step(_: int) -> NDArray[np.uint8]:
+    block = map_zeros(_STEP)
+    block[::_PAGE] = 1
+    return block
+
+
 def _fill(leaving: int) -> None:
     Path("/proc/self/oom_score_adj").write_text("1000")
-    flags, held = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE, []
-    while available_memory() > leaving + _STEP:
-        held.append(mmap.mmap(-1, _STEP, flags))
+    held: list[NDArray[np.uint8]] = []
+    with ThreadPoolExecutor(usable_cores()) as fillers:  # a virtual machine gives pages slowly
+        while (steps := (available_memory() - leaving) // _STEP) > 0:
+            held += fillers.map(_taken_step, range(-(-steps // 2)))
     print("full", flush=True)
     sys.stdin.read()
 

@@ -51,20 +51,30 @@ def time_esker(session: Session, args: argparse.Namespace) -> Generator[Turn, No
 
 def time_peer(session: Session, args: argparse.Namespace) -> Generator[Turn, None, None]:
     on_card = args.backend != "cpu"
-    setting = str(args.peer or (PEER_ON_A_CARD if on_card else PEER_ON_THE_CPU))
+    setting = args.peer or (PEER_ON_A_CARD if on_card else PEER_ON_THE_CPU)
     print(f"llama.cpp has {setting}", flush=True)
     with closing(PeerProcess(args.peer_python, args.deadline)) as peer:
         peer.ask("load", path=str(session.model), on_card=on_card, host_experts=on_card, pins=False)
-        peer.ask("open", setting=setting, context=args.context, threads=args.threads)
+        peer.ask("open", setting=str(setting), context=args.context, threads=args.threads)
 
         def seconds(start: int, end: int, at_once: int) -> float:
             given = {"tokens": str(session.tokens), "start": start, "end": end, "at_once": at_once}
             return float(peer.ask("feed", **given)["seconds"])
 
+        def prompt_seconds(start: int, end: int) -> float:
+            """Each chunk reads most of the file, so each has a deadline and a line of its own."""
+            total = 0.0
+            for first in range(start, end, setting.chunk):
+                last = min(first + setting.chunk, end)
+                total += seconds(first, last, last - first)
+                if last < end:
+                    print(f"  {last - start} tokens after {total:.1f} s", flush=True)
+            return total
+
         starts = [0, *(length + session.reply for length in session.prompts)]
         ends = session.prompts[: 1 + (args.peer_turns or args.turns)]
         for start, end in zip(starts, ends, strict=False):
-            yield seconds(start, end, end - start), seconds(end, end + session.reply, 1)
+            yield prompt_seconds(start, end), seconds(end, end + session.reply, 1)
 
 
 ENGINES = {"esker": time_esker, "llama.cpp": time_peer}
@@ -105,7 +115,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--turn", type=int, nargs=2, default=[1000, 200], metavar=("IN", "OUT"))
     add("--peer", type=PeerSetting.parse, help="as for compare")
     add("--peer-python", default=sys.executable, help="a Python that has llama-cpp-python")
-    add("--deadline", type=float, default=600, metavar="SECONDS", help="for a load or a turn")
+    add("--deadline", type=float, default=600, metavar="SECONDS", help="for a load, chunk or reply")
     add("--peer-turns", type=int, help="fewer for llama.cpp, whose turns may take minutes")
     args = parser.parse_args()
     if min(args.prompt, args.turns, *args.turn, args.peer_turns or 2) < 2:

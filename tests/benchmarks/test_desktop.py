@@ -29,12 +29,13 @@ def test_the_peer_reads_each_token_once_and_has_a_cache_only_on_a_card(backend, 
     peer = NotingPeer()
     monkeypatch.setattr(desktop, "PeerProcess", lambda *_: peer)
     monkeypatch.setattr(sys, "argv", ["desktop", "--backend", backend])
-    session = desktop.Session(Path(), Path(), prompts=[100, 130], reply=10)
-    assert len(list(desktop.time_peer(session, desktop.parse_arguments()))) == 2
+    session = desktop.Session(Path(), Path(), prompts=[2100, 2130], reply=10)
+    assert list(desktop.time_peer(session, desktop.parse_arguments())) == [(2, 1), (1, 1)]
     _, opened, *fed = peer.asked
     assert bool(PeerSetting.parse(opened["setting"]).cache) == (backend == "cuda")
     spans = [(each["start"], each["end"], each["at_once"]) for each in fed]
-    assert spans == [(0, 100, 100), (100, 110, 1), (110, 130, 20), (130, 140, 1)]
+    prompt = [(0, 2048, 2048), (2048, 2100, 52)]
+    assert spans == [*prompt, (2100, 2110, 1), (2110, 2130, 20), (2130, 2140, 1)]
 
 
 def test_a_missing_peer_is_found_before_the_file_is_written(monkeypatch):
