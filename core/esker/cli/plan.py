@@ -69,7 +69,9 @@ def _lines(report: Mapping[str, Any]) -> Iterator[str]:
     yield f"The context holds {report['context']} tokens, for {report['parallel']} at a time."
     on_cards = not all(stage["is_cpu"] for stage in report["stages"])
     hits = f", and {report['hit_rate']:.0%} of routings on a card" * on_cards
-    yield f"At {LONG_PROMPT} tokens, expect {_speeds(report)}{hits}."
+    is_reachable = report["context"] >= LONG_PROMPT
+    length = f"At {LONG_PROMPT} tokens" if is_reachable else f"Rated as for {LONG_PROMPT} tokens"
+    yield f"{length}, expect {_speeds(report)}{hits}."
     last: dict[str, Mapping[str, Any]] = {}
     for more in report["with_more"]:
         before = last.get(more["of"], report)
