@@ -222,11 +222,12 @@ class Runtime:
 
     def close(self) -> None:
         with self._turn(), self.resources:
-            was_open, self._closed = not self._closed and self.pipeline.stages, True
-            if was_open and self.serving:
+            was_serving, self._closed = self.serving and not self._closed, True
+            if was_serving and self.pipeline.stages:
                 with suppress(DeviceError):  # what a failed device holds is not to be trusted
                     self.scheduler.cancel_all()
                     self._seating.park_all()
+            if was_serving:
                 self._seating.archive.close()
 
     @cached_property
