@@ -7,19 +7,25 @@ import pytest
 
 from esker.tensor import BLOCK_TYPES, Program, Tensor, Weight, ops
 from esker_cuda.overrides import rewrites_for
+from esker_simt import SimtDevice
 from esker_simt.lowering import Target, lower
 
 QUANTIZED = [each for each in BLOCK_TYPES if each.quantized]
 BY_NAME = {each.name: each for each in BLOCK_TYPES}
 
 
-def staged(kind, width, heights, rows, multiprocessors=132):
+def products(kind, width, heights):
     def weight(height):
         data = np.broadcast_to(np.uint8(0), (height, kind.nbytes(width)))
         return Weight("matrix", kind, (height, width), data)
 
     op = ops.MatMul(Tensor(width), tuple(map(weight, heights)), 1.0, tuple(map(Tensor, heights)))
-    launches, _ = lower(Program((op,), rows=32), Target(32, False, {}), lambda _: 0, rows, rows)
+    return Program((op,), rows=32)
+
+
+def staged(kind, width, heights, rows, multiprocessors=132):
+    program = products(kind, width, heights)
+    launches, _ = lower(program, Target(32, False, {}), lambda _: 0, rows, rows)
     return rewrites_for(86, {}, multiprocessors)["matvec"](launches[-1])
 
 
@@ -52,6 +58,15 @@ def test_a_large_card_takes_a_layers_matrix_in_one_even_wave():
 )
 def test_other_shapes_keep_the_portable_kernel_for_any_rows(kind, width):
     assert [staged(BY_NAME[kind], width, (4096,), rows) for rows in (1, 4)] == [None, None]
+
+
+def test_the_check_on_first_use_can_switch_it_off_where_it_runs(monkeypatch):
+    monkeypatch.setattr(SimtDevice, "__abstractmethods__", frozenset())
+    card = SimtDevice()
+    card.lanes, card.info = 32, SimpleNamespace(watchdog=False)
+    card.rewrites = rewrites_for(86, {}, 28)
+    assert card.plainer_settings(products(BY_NAME["Q6_K"], 2560, [64])) == {"matvec": "portable"}
+    assert not card.plainer_settings(products(BY_NAME["BF16"], 2560, [64]))
 
 
 def test_old_cards_and_the_option_switch_it_off():
