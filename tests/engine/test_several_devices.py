@@ -245,3 +245,16 @@ def test_two_drivers_of_one_card_may_not_use_doorbells(monkeypatch):
         pass
     with split(device=devices) as runtime:
         assert {each.candidate.wishes.handoff for each in runtime.used} == {"segments"}
+
+
+@pytest.mark.parametrize(
+    ("devices", "ram", "budgets"),
+    [
+        (["cpu:0", "cpu:0"], "2GiB", [1024, 1024]),
+        (["cpu:0=1536MiB", "cpu:0=512MiB"], "1536MiB", [1152, 384]),
+        (["cpu:0=1GiB", "cpu:0=512MiB"], "2GiB", [1024, 512]),
+    ],
+)
+def test_stages_on_the_cpu_keep_to_ram_together(devices, ram, budgets):
+    with split(device=devices, ram=ram, split=[1, 2]) as runtime:
+        assert [stage.budget for stage in runtime.plan.stages] == [n * MIB for n in budgets]

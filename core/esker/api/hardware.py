@@ -99,7 +99,8 @@ class Hardware:
             if not self.opened or not self.opened[0].candidate.wishes.is_for_a_card:
                 self.opened.append(self._open(replace(named[0], backend=HOST_BACKEND)))
         else:
-            self.opened = _sharing_cards([self._open(choice) for choice in named])
+            opened = [self._open(choice) for choice in named]
+            self.opened = _sharing_ram(_sharing_cards(opened), settings.ram)
         wishes = wishes_of(settings)
         if all(each.device is self.cpu for each in self.opened) and wishes.is_for_a_card:
             log.warning("%s has no memory of its own to budget or cache in.", self.cpu.info.label)
@@ -192,6 +193,20 @@ def _helped(opened: Opened, by: Candidate) -> Opened:
     return replace(opened, candidate=replace(opened.candidate, machine=machine))
 
 
+def _wishing(opened: Opened, wishes: Wishes) -> Opened:
+    return replace(opened, candidate=replace(opened.candidate, wishes=wishes))
+
+
+def _sharing_ram(opened: list[Opened], ram: int | None) -> list[Opened]:
+    """Stages on the CPU that would together exceed `ram` give way in proportion."""
+    on_cpu = {each: each.candidate.wishes for each in opened if each.device.info.is_host}
+    asked = sum(wishes.ram or 0 for wishes in on_cpu.values())
+    if not ram or asked <= ram:
+        return opened
+    less = {each: replace(w, ram=max(1, (w.ram or 0) * ram // asked)) for each, w in on_cpu.items()}
+    return [_wishing(each, less[each]) if each in less else each for each in opened]
+
+
 def _sharing_cards(opened: list[Opened]) -> list[Opened]:
     """Stages on one card need budgets. Under two drivers they also need segments."""
     result = []
@@ -213,7 +228,6 @@ def _sharing_cards(opened: list[Opened]) -> list[Opened]:
                 raise EskerError(
                     f"Two drivers share the card of {info.label}. Leave out --handoff."
                 )
-            wishes = replace(each.candidate.wishes, handoff="segments")
-            each = replace(each, candidate=replace(each.candidate, wishes=wishes))
+            each = _wishing(each, replace(each.candidate.wishes, handoff="segments"))
         result.append(each)
     return result
