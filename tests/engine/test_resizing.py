@@ -162,14 +162,17 @@ def test_memory_that_is_lost_half_way_fails_the_requests_and_the_engine(cards):
             runtime.advance()
 
 
-def test_parked_conversations_outlast_an_engine_that_lost_its_memory(cards):
+def test_parked_and_idle_conversations_outlast_an_engine_that_lost_its_memory(cards):
     with serving(backend="card", parallel=1) as runtime:
-        parked, _ = (finish(runtime, job(some_tokens(seed, 200))) for seed in (1, 2))
+        parked, idle = (finish(runtime, job(some_tokens(seed, 200))) for seed in (1, 2))
         cards[0].ours, cards[0].status = 0, DeviceStatus
         with one_line_error("lost during a resize", kind=DeviceError):
             runtime.set_vram(30 * MIB)
     with serving() as runtime:
-        assert finish(runtime, job(parked.tokens[:200])).cached == 199
+        again = [finish(runtime, job(each.tokens[:200])) for each in (parked, idle)]
+    assert [each.cached for each in again] == [199, 199]
+    for each in again:
+        assert_as_if_cold("recurrent", each)
 
 
 def test_a_context_that_nobody_named_shrinks_but_not_under_an_open_request():

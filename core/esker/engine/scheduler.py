@@ -66,7 +66,7 @@ class Scheduler:
         self.seating.limits = replace(self.seating.limits, context=context)
         self._make_room()
         try:
-            with self._failing(self._running), self.seating.slots.set_aside():
+            with self._failing(self._running), self.seating.set_aside():
                 yield
         finally:  # those that were not running outlast a failure
             for job in self._jobs():

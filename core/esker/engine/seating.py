@@ -1,6 +1,8 @@
 """Gives each job a slot that already holds as much of its prompt as can be found."""
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -149,6 +151,15 @@ class Seating:
 
     def park_all(self) -> None:
         self._park_idle_beyond(0)
+
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """While the stages are replaced. If that fails, the idle conversations are parked."""
+        try:
+            with self.slots.set_aside(rescue=self.archive.add):
+                yield
+        finally:
+            self._trim_archive()
 
     def _trim_archive(self) -> None:
         self.archive.trim(self.slots.checkpoint_bytes)

@@ -1,7 +1,7 @@
 """The sequences on the device. A slot keeps its conversation after a job, for the next turn."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -97,17 +97,21 @@ class Slots:
         return Conversation(self.outline(slot), state, dict(slot.checkpoints))
 
     @contextmanager
-    def set_aside(self) -> Iterator[None]:
-        """Their state waits in RAM while the stages are replaced."""
-        saved = {slot: self._pipeline.save(slot.sequence) for slot in self if slot.length}
+    def set_aside(self, rescue: Callable[[Conversation], None]) -> Iterator[None]:
+        """Their state waits in RAM while the stages are replaced.
+
+        If that fails, `rescue` gets the idle conversations that did not go back.
+        """
+        saved = {slot: self.save(slot) for slot in self if slot.length}
         try:
             yield
             for slot in list(saved):
-                self._pipeline.load(slot.sequence, saved[slot])
+                self._pipeline.load(slot.sequence, saved[slot].state)
                 del saved[slot]
         finally:
             for slot in saved:  # no later prompt may take it for state that is there
                 if not slot.job:
+                    rescue(saved[slot])
                     self.clear(slot)
 
     def load(self, slot: Slot, conversation: Conversation, position: int) -> None:
