@@ -168,8 +168,8 @@ def test_parked_and_idle_conversations_outlast_an_engine_that_lost_its_memory(ca
         cards[0].ours, cards[0].status = 0, DeviceStatus
         with one_line_error("lost during a resize", kind=DeviceError):
             runtime.set_vram(30 * MIB)
-    with serving() as runtime:
-        again = [finish(runtime, job(each.tokens[:200])) for each in (parked, idle)]
+        with serving() as restarted:  # a server does not close a runtime that failed
+            again = [finish(restarted, job(each.tokens[:200])) for each in (parked, idle)]
     assert [each.cached for each in again] == [199, 199]
     for each in again:
         assert_as_if_cold("recurrent", each)

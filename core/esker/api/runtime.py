@@ -222,12 +222,11 @@ class Runtime:
 
     def close(self) -> None:
         with self._turn(), self.resources:
-            was_serving, self._closed = self.serving and not self._closed, True
-            if was_serving and self.pipeline.stages:
+            was_open, self._closed = not self._closed and self.pipeline.stages, True
+            if was_open and self.serving:
                 with suppress(DeviceError):  # what a failed device holds is not to be trusted
                     self.scheduler.cancel_all()
                     self._seating.park_all()
-            if was_serving:
                 self._seating.archive.close()
 
     @cached_property
@@ -259,12 +258,16 @@ class Runtime:
         plan = self.resizer.plan(self.plan, budgets, self.scheduler.longest_job)
         check_room_to_set_aside(self.plan, self._seating.slots)
         context = min(plan.context, self.plan.context)
-        with interrupts_deferred(), self.scheduler.replacing_stages(context):
-            self.pipeline.close_stages()
-            self.plan, stages, refusal = self.resizer.open_or_less(plan, self.plan)
-            self.pipeline.take(stages)
-            seating = self._seating
-            seating.limits = limits_for(self.plan.stages, self.pipeline, seating.archive)
+        seating = self._seating
+        try:
+            with interrupts_deferred(), self.scheduler.replacing_stages(context):
+                self.pipeline.close_stages()
+                self.plan, stages, refusal = self.resizer.open_or_less(plan, self.plan)
+                self.pipeline.take(stages)
+                seating.limits = limits_for(self.plan.stages, self.pipeline, seating.archive)
+        finally:
+            if not self.pipeline.stages:  # the engine has ended, but what waits in RAM is sound
+                seating.archive.close()
         if refusal:
             raise MemoryBudgetError(refusal)
 
