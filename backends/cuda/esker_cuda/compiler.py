@@ -5,7 +5,7 @@ from cupy_backends.cuda.libs import nvrtc
 from esker.errors import DeviceError, UnavailableError
 from esker_simt import KERNELS, Source, cached_binary
 
-from .overrides import OWN_KERNELS
+from .sources import OWN_KERNELS
 
 LANES = 32
 _OLDEST = 60

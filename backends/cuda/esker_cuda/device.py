@@ -15,7 +15,8 @@ from esker_simt import ROW_BUCKETS, Launch, SimtDevice, Source, source_hash
 from .compiler import LANES, build_cubin, compiler_version
 from .graphs import Call, Graph, quietly
 from .management import MemoryMeter, card_status, check_driver
-from .overrides import OWN_KERNELS, overrides_for, rewrites_for
+from .overrides import overrides_for, rewrites_for
+from .sources import OWN_KERNELS
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from esker.tensor import BLOCK_TYPES
 from esker_simt import Launch, Source
+
+from .sources import own_source
 
 _TYPES = {each.name.lower(): each for each in BLOCK_TYPES if each.quantized}
 _FASTER_AS_IT_IS = "q4_0"
@@ -34,9 +35,8 @@ def staged_source(portable: Source) -> Source | None:
         return None
     warp_bytes, codebook = block_type.nbytes(_WARP_WEIGHTS), block_type.codebook()
     skew = warp_bytes % 16
-    return Source.of(
-        str(Path(__file__).with_name("kernels") / "matvec.cu"),
-        **defines,
+    return own_source(
+        portable,
         AHEAD=2 if skew else 3,  # those decoders are long, and each turn ahead is a copy of one
         WARP_BYTES=warp_bytes,
         SLOT_BYTES=warp_bytes + skew,

@@ -1,22 +1,19 @@
 """Kernels that use matrix cores or asynchronous copies, in place of the kit's."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
 
 from esker_simt import Override, Rewrite, Tiling
 
 from .matvec import staged_matvec
+from .sources import own_source
 
-OWN_KERNELS = Path(__file__).with_name("kernels")
 _OLDEST = 80
 
 
 @cache
 def _own(portable: Tiling, tile: int, threads: int) -> Tiling:
-    file = OWN_KERNELS / portable.source.path.with_suffix(".cu").name
-    return Tiling(replace(portable.source, file=str(file)), tile, threads)
+    return Tiling(own_source(portable.source), tile, threads)
 
 
 def _matmul(portable: Tiling) -> Tiling:
@@ -38,19 +35,23 @@ def _delta_rule(portable: Tiling) -> Tiling | None:
     return _own(portable, 64, 256) if dict(portable.source.defines)["HEAD"] in (64, 128) else None
 
 
-def overrides_for(architecture: int, settings: Mapping[str, str]) -> dict[str, Override]:
+def _is_on(name: str, architecture: int, settings: Mapping[str, str]) -> bool:
     """A setting of NAME=portable switches one off."""
+    return architecture >= _OLDEST and name not in settings
+
+
+def overrides_for(architecture: int, settings: Mapping[str, str]) -> dict[str, Override]:
     known: dict[str, Override] = {
         "matmul": _matmul,
         "attention_prompt": _attention_prompt,
         "attention_window": _attention_window,
         "delta_rule": _delta_rule,
     }
-    return {name: known[name] for name in known if architecture >= _OLDEST and name not in settings}
+    return {name: known[name] for name in known if _is_on(name, architecture, settings)}
 
 
 def rewrites_for(
     architecture: int, settings: Mapping[str, str], multiprocessors: int
 ) -> dict[str, Rewrite]:
-    is_on = architecture >= _OLDEST and "matvec" not in settings
+    is_on = _is_on("matvec", architecture, settings)
     return {"matvec": partial(staged_matvec, multiprocessors)} if is_on else {}
