@@ -1,5 +1,6 @@
 """Leaves the machine only so much RAM, page cache included, with no need of root or a cgroup."""
 
+import mmap
 import os
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from esker.host import available_memory, map_zeros, usable_cores
 
 from .children import ROOT, BenchmarkError
 
-_STEP, _PAGE = 64 << 20, 4096
+_STEP = 64 << 20
 
 
 @contextmanager
@@ -46,7 +47,7 @@ def drop_cached_pages(path: Path) -> None:
 
 def _taken_step(_: int) -> NDArray[np.uint8]:
     block = map_zeros(_STEP)
-    block[::_PAGE] = 1
+    block[:: mmap.PAGESIZE] = 1
     return block
 
 
