@@ -47,9 +47,11 @@ typedef struct esker_tier esker_tier;
 ESKER_API esker_tier* esker_tier_open(const esker_tier_setup* setup);
 
 /* Gives these distinct experts slots, as far as there are any, and starts reading those that had
- * none. Those in use by the last `spared` calls give way last. With 0, these count as unused. */
+ * none. Those in use by the last `spared` calls give way last. With 0, these count as unused.
+ * A caller that is `sweeping` goes through all experts in order, so the later ones give way last,
+ * unless their worth is negative. */
 ESKER_API void esker_tier_fetch(esker_tier* self, const int32_t* experts, int32_t count,
-                                int32_t spared);
+                                int32_t spared, int32_t sweeping);
 
 /* Sleeps for at most `seconds`. Returns how many reads remain. */
 ESKER_API int32_t esker_tier_wait(esker_tier* self, double seconds);

@@ -85,7 +85,7 @@ void Splitter::fetch_misses(const esker_layer& layer, int orders) {
   if (setup_.tier) {
     std::vector<int32_t> experts;
     for (const Miss& miss : misses_) experts.push_back(miss.expert);
-    esker_tier_fetch(setup_.tier, experts.data(), experts.size(), 2 * setup_.layer_count);
+    esker_tier_fetch(setup_.tier, experts.data(), experts.size(), 2 * setup_.layer_count, false);
   }
   for (auto miss = misses_.begin() + orders; miss != misses_.end(); ++miss) {
     bool on_disk = !miss->was_in_ram && has_slot(miss->expert);

@@ -16,7 +16,7 @@ struct esker_tier {
         used_at_(setup.expert_count, kNever),
         filled_at_(setup.slot_count) {}
 
-  void fetch(const int32_t* experts, int count, int spared) {
+  void fetch(const int32_t* experts, int count, int spared, bool sweeping) {
     ++now_;
     std::vector<int> absent;
     for (const int32_t* expert = experts; expert != experts + count; ++expert) {
@@ -24,11 +24,13 @@ struct esker_tier {
       if (spared) used_at_[*expert] = now_;
       if (setup_.slot_of[*expert] < 0) absent.push_back(*expert);
     }
+    const int last =
+        sweeping && count ? *std::max_element(experts, experts + count) : setup_.expert_count;
     while (!absent.empty()) {
       const int pool = bank_of(absent.back()).pool;
       auto alike = std::stable_partition(absent.begin(), absent.end(),
                                          [&](int expert) { return bank_of(expert).pool != pool; });
-      const std::vector<int> slots = victims(pool, absent.end() - alike, now_ - spared);
+      const std::vector<int> slots = victims(pool, absent.end() - alike, now_ - spared, last);
       for (size_t at = 0; at < slots.size(); ++at) move_in(alike[at], slots[at]);
       absent.erase(alike, absent.end());
     }
@@ -42,7 +44,7 @@ struct esker_tier {
   const esker_tier_bank& bank_of(int expert) const { return setup_.banks[setup_.bank_of[expert]]; }
 
   // Among equals the last filled goes, so that a pass over all experts leaves most slots alone.
-  std::vector<int> victims(int pool, size_t count, int64_t spared_since) const {
+  std::vector<int> victims(int pool, size_t count, int64_t spared_since, int swept) const {
     std::vector<std::tuple<bool, float, int64_t, int>> ranked;
     for (int slot = 0; slot < setup_.slot_count; ++slot) {
       if (setup_.pools[slot] != pool || !setup_.addresses[slot]) continue;
@@ -50,8 +52,9 @@ struct esker_tier {
       if (owner < 0) {
         ranked.emplace_back(false, std::numeric_limits<float>::lowest(), 0, slot);
       } else if (wanted_at_[owner] != now_ && !setup_.holds[owner]) {
-        ranked.emplace_back(used_at_[owner] > spared_since, setup_.worth[owner], -filled_at_[slot],
-                            slot);
+        const float worth = setup_.worth[owner];
+        const bool is_spared = used_at_[owner] > spared_since || (owner > swept && worth >= 0);
+        ranked.emplace_back(is_spared, worth, -filled_at_[slot], slot);
       }
     }
     std::vector<int> slots(std::min(count, ranked.size()));
@@ -105,8 +108,9 @@ esker_tier* esker_tier_open(const esker_tier_setup* setup) {
   }
 }
 
-void esker_tier_fetch(esker_tier* self, const int32_t* experts, int32_t count, int32_t spared) {
-  self->fetch(experts, count, spared);
+void esker_tier_fetch(esker_tier* self, const int32_t* experts, int32_t count, int32_t spared,
+                      int32_t sweeping) {
+  self->fetch(experts, count, spared, sweeping);
 }
 
 int32_t esker_tier_wait(esker_tier* self, double seconds) { return self->readers.wait(seconds); }

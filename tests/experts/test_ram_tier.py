@@ -10,6 +10,7 @@ import pytest
 from esker.api.models import model_of
 from esker.api.watch import Watch
 from esker.device.session import Session
+from esker.engine.messages import Batch, Span
 from esker.errors import ModelFileError
 from esker.experts import tier as module
 from esker.experts.store import ExpertStore
@@ -96,6 +97,41 @@ def test_ram_prefers_what_the_card_lacks(file):
         assert in_ram[~on_card].mean() > 0.8 > 0.5 > in_ram[on_card].mean()
 
 
+@pytest.mark.parametrize(("backend", "layers_in_hand"), [("cpu", 2), ("card", 1)])
+def test_a_prompt_leaves_in_ram_what_its_later_layers_need(file, backend, layers_in_hand):
+    options = CARD | {"ram": "3MiB"} if backend == "card" else {"ram": ram_for_most(file)}
+    with card_backend(), serving(file=file, parallel=3, **options) as runtime:
+        talk(runtime)
+        stage, sequence = runtime.pipeline.stages[0], runtime.scheduler.new_sequence()
+        tier, fetch, read = stage._tier, stage._tier.fetch, []
+        scores = stage._experts.policy.scores
+        tier.worth[:] = scores[:] = np.arange(len(scores))[::-1]
+        was_in_ram = tier.slot_of >= 0
+
+        def noting(experts, *args, **how):
+            read.extend(experts[tier.slot_of[experts] < 0])
+            fetch(experts, *args, **how)
+
+        tier.fetch = noting
+        stage.step(Batch((Span.of(sequence, some_tokens(5, 128), 0, 128),)))
+        layer = stage.plan.window.banks[0].count
+        assert was_in_ram[read].sum() <= layers_in_hand * layer < len(read)
+
+
+def test_the_card_gives_up_first_what_ram_has_too(file):
+    options = CARD | {"expert_cache": "50%", "ram": "3MiB"}
+    with card_backend(), serving(file=file, parallel=3, **options) as runtime:
+        talk(runtime)
+        stage = runtime.pipeline.stages[0]
+        cache, in_ram = stage._experts.cache, stage._tier.slot_of >= 0
+        cache.policy.scores[:] = np.where(in_ram, 2, 1)
+        cache.rank(pulled=100)
+        cache.begin_step()
+        for slots in np.split(cache.victims[: cache.victim_ends[-1]], cache.victim_ends[:-1]):
+            has_copy = in_ram[cache.owners[slots]].tolist()
+            assert set(has_copy) == {True, False} and has_copy == sorted(has_copy, reverse=True)
+
+
 @pytest.mark.parametrize("backend", ["cpu", "card"])
 @pytest.mark.parametrize("prompt", [1, 100], ids=["decoding", "a prompt"])
 def test_a_file_that_can_no_longer_be_read_gives_an_error(file, tmp_path, backend, prompt):
@@ -160,6 +196,13 @@ def test_the_least_worth_goes_unless_it_is_held_or_was_just_used(store):
 
 def test_a_pass_over_all_goes_through_one_slot(store):
     assert [in_ram_after(store, [expert]) for expert in range(8)][-1] == [0, 1, 7]
+
+
+def test_a_sweep_keeps_what_it_has_yet_to_reach(store):
+    store.tier.worth[:8] = [9, 9, 9, 9, 9, -1, 1, 2]
+    assert in_ram_after(store, [5, 6, 7]) == [5, 6, 7]
+    swept = [in_ram_after(store, [expert], sweeping=True) for expert in range(3)]
+    assert swept == [[0, 6, 7], [1, 6, 7], [2, 6, 7]]
 
 
 def test_those_that_find_no_slot_stay_in_the_mapping(store):

@@ -59,7 +59,7 @@ class FetchingPass:
         from_disk = int(uses[is_late | np.isin(used, self._read_ahead)].sum())
         self.counts += ExpertCounts(cpu=routes.size - from_disk, disk=from_disk)
         is_prompt, banks = len(routes) > WINDOW_ROWS, self._store.banks
-        tier.fetch(used, spared=0 if is_prompt else len(banks))
+        tier.fetch(used, spared=0 if is_prompt else len(banks), sweeping=is_prompt)
         tier.worth[used] += uses * min(1, _HORIZON / len(routes))
 
         self._read_ahead = np.empty(0, np.intp)
@@ -79,7 +79,7 @@ class FetchingPass:
         experts = bank.first + np.arange(bank.count)
         self._read_ahead = experts[self._tier.slot_of[experts] < 0]
         self._tier.hold(sparing)
-        self._tier.fetch(experts)
+        self._tier.fetch(experts, sweeping=True)
         self._tier.release(sparing)
 
     def _await_reads(self) -> None:

@@ -1,7 +1,8 @@
 """The pass of a prompt on a device that lacks some experts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice, zip_longest
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,7 +68,8 @@ class StreamedPass:
         waves = self._plan_waves()
         stopwatch.lap("python")
         device.upload(self._bindings[EXPERTS], self._tables[0])
-        arrived = [self._stream(wave) for wave in waves[:2]]
+        copies = self._copies(waves)
+        arrived = list(islice(copies, 2))
         stopwatch.lap("copies")
         at = 0
         for op, executable in self._pieces:
@@ -85,7 +87,7 @@ class StreamedPass:
                 if at + 2 < len(waves):
                     device.after(computed := device.record(), Queue.COPY)
                     stopwatch.lap("card")
-                    arrived.append(self._stream(waves[at + 2]))
+                    arrived.append(next(copies))
                     stopwatch.lap("copies" if computed.done() else "card")
                 at += 1
             device.download(self._routes[bank.layer, :live], self._bindings[op.ids])
@@ -125,7 +127,13 @@ class StreamedPass:
                 waves.append(_Wave(bank, index, experts, staging))
         return waves
 
-    def _stream(self, wave: _Wave) -> Event:
-        self._cache.store.hold(wave.experts)
-        self._cache.store.upload_packed(wave.experts, wave.address, Queue.COPY)
-        return self._session.device.record(Queue.COPY)
+    def _copies(self, waves: Sequence[_Wave]) -> Iterator[Event]:
+        """Queues a wave's whenever it is asked. The disk is by then reading the next."""
+        store = self._cache.store
+        store.read_ahead(waves[0].experts)
+        for wave, following in zip_longest(waves, waves[1:]):
+            store.hold(wave.experts)
+            if following:
+                store.read_ahead(following.experts)
+            store.upload_packed(wave.experts, wave.address, Queue.COPY)
+            yield self._session.device.record(Queue.COPY)

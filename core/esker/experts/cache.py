@@ -22,8 +22,10 @@ Ids = NDArray[np.intp]
 EMPTY = -1
 _MARGIN = 1.5
 """A background copy must beat its victim's score by this factor, or the two would swap back."""
-_SOON_EVICTED = 4
-"""One slot in this many holds an expert that RAM should keep a copy of."""
+_WITHOUT_A_COPY = 8
+"""Multiplies the score of an expert that RAM lacks, since its next miss would wait for the disk."""
+_SOON_EVICTED_TOKENS = 1.5
+"""RAM keeps copies of as many of the next victims as this many tokens have routings."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class _Copies:
 class _Pool:
     experts: Ids
     slots: Ids
+    routings: int
+    """Of one token."""
 
 
 def _by_worth(slots: Ids, worth: NDArray[np.float32]) -> Ids:
@@ -63,7 +67,11 @@ class ExpertCache:
         self.owners = np.full(len(layout.starts), EMPTY, np.int32)
         self.pool_sizes = list(dict.fromkeys(bank.record_bytes for bank in store.banks))
         self._pools = [
-            _Pool(np.flatnonzero(store.record_bytes == size), np.flatnonzero(layout.sizes == size))
+            _Pool(
+                np.flatnonzero(store.record_bytes == size),
+                np.flatnonzero(layout.sizes == size),
+                sum(bank.top_k for bank in store.banks if bank.record_bytes == size),
+            )
             for size in self.pool_sizes
         ]
         self.victims = np.zeros(len(self.owners), np.int32)
@@ -97,6 +105,8 @@ class ExpertCache:
         scores = self.policy.scores
         owners = self.owners.copy()
         worth = scores.take(owners).astype(np.float32, copy=False)
+        if tier := self.store.tier:
+            worth[tier.slot_of.take(owners) < 0] *= _WITHOUT_A_COPY
         worth[owners == EMPTY] = -1
         self._ranked = [_by_worth(pool.slots, worth) for pool in self._pools]
         self._next_victims = self._list_victims()
@@ -165,10 +175,17 @@ class ExpertCache:
         if (tier := self.store.tier) and self.advisers:
             worth = self.policy.scores.astype(np.float32)
             for cache in self.advisers:
-                for ranked in cache._ranked:
-                    safe = cache.owners[ranked[len(ranked) // _SOON_EVICTED :]]
-                    worth[safe[safe != EMPTY]] = -1
+                worth[cache._safe_experts()] = -1
             tier.worth[:] = worth
+
+    def _safe_experts(self) -> NDArray[np.int32]:
+        safe = []
+        for pool, ranked in zip(self._pools, self._ranked, strict=True):
+            slots = ranked[self._available[ranked]]
+            soon_evicted = min(len(slots) // 2, int(_SOON_EVICTED_TOKENS * pool.routings))
+            safe.append(self.owners[slots[soon_evicted:]])
+        experts = np.concatenate(safe)
+        return experts[experts != EMPTY]
 
     def _list_victims(self) -> tuple[NDArray[np.int32], list[int]]:
         pools = [ranked[self._available[ranked]] for ranked in self._ranked]

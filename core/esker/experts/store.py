@@ -37,6 +37,11 @@ class ExpertStore:
     def is_pinned(self, bank: ExpertBank) -> bool:
         return self.tier.is_pinned if self.tier else bool(self.records[bank.first])
 
+    def read_ahead(self, experts: Experts) -> None:
+        """For a caller that goes through all experts in order, and will hold these next."""
+        if self.tier:
+            self.tier.fetch(experts, sweeping=True)
+
     def hold(self, experts: Experts) -> None:
         """Until `release` they stay where `table` says, and in RAM if it has room."""
         if self.tier:

@@ -112,10 +112,10 @@ class RamTier:
             self.fetch(np.sort(experts[np.argsort(-self.worth[experts], kind="stable")[:slots]]))
             self.wait()
 
-    def fetch(self, experts: Experts, spared: int = 0) -> None:
+    def fetch(self, experts: Experts, spared: int = 0, sweeping: bool = False) -> None:
         """Starts reading. `wait` must come before their use, and before any can lose its slot."""
         distinct = np.ascontiguousarray(experts, np.int32)
-        self._lib.esker_tier_fetch(self.native, pointer(distinct), len(distinct), spared)
+        self._lib.esker_tier_fetch(self.native, pointer(distinct), len(distinct), spared, sweeping)
 
     def hold(self, experts: Experts) -> None:
         self._holds[experts] += 1
