@@ -118,8 +118,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--deadline", type=float, default=600, metavar="SECONDS", help="for a load, chunk or reply")
     add("--peer-turns", type=int, help="fewer for llama.cpp, whose turns may take minutes")
     args = parser.parse_args()
-    if min(args.prompt, args.turns, *args.turn, args.peer_turns or 2) < 2:
-        parser.error("--prompt, --turns, --turn and --peer-turns must be at least 2")
+    if min(args.prompt, *args.turn) < 2:
+        parser.error("--prompt and --turn must be at least 2")
+    if args.turns < 1 or (args.peer_turns is not None and args.peer_turns < 1):
+        parser.error("--turns and --peer-turns must be at least 1")
     if (needed := args.prompt + args.turns * sum(args.turn) + args.turn[1] + 1) > args.context:
         parser.error(f"this session needs a --context of {needed}")
     if args.model and not (args.model.is_file() and token_file(args.model).is_file()):
