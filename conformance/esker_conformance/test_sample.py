@@ -49,7 +49,7 @@ def sample_case(rng, logits, adjustments=(), allowed=None, **settings):
     given = output_inputs(draws, rows)
     inputs = {
         op.logits: logits,
-        op.settings: given["samplers"].reshape(rows, -1),
+        op.settings: np.reshape(given["samplers"], (rows, -1)),
         op.adjustments: given.get("adjustments", np.full((rows, op.adjustments.width), -7)),
         op.masks: given.get("masks", np.zeros((rows, op.masks.width))),
     }

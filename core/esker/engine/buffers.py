@@ -39,7 +39,7 @@ class Buffers:
         ends = {name: layout.offsets[t] + self._bytes(t) for name, t in narrow.items()}
         self._staged = session.pinned(np.uint8, max(ends.values(), default=0))
         self._narrow = {
-            name: self._staged[layout.offsets[t] : ends[name]].view(t.dtype)
+            name: self._staged[layout.offsets[t] : ends[name]].view(t.dtype).data
             for name, t in narrow.items()
         }
         self._in_flight: list[NDArray[Any]] = []
@@ -84,9 +84,8 @@ class Buffers:
     def _feed(self, inputs: Mapping[str, ArrayLike]) -> None:
         self._in_flight = []
         for name, values in inputs.items():
-            if name in self._narrow:
-                flat = values if isinstance(values, list) else np.ravel(values)
-                self._narrow[name][: len(flat)] = flat
+            if (staged := self._narrow.get(name)) is not None:
+                _stage(values, staged)
             elif tensor := self.program.inputs.get(name):
                 self._in_flight.append(rows := np.ascontiguousarray(values, tensor.dtype))
                 self.session.device.upload(self.bindings[tensor], rows)
@@ -95,6 +94,15 @@ class Buffers:
 
     def _bytes(self, tensor: Tensor) -> int:
         return self.program.capacity(tensor) * tensor.row_bytes
+
+
+def _stage(values: ArrayLike, staged: memoryview) -> None:
+    if isinstance(values, list):  # a window's few numbers, for which NumPy would take far longer
+        for at, value in enumerate(values):
+            staged[at] = value
+    else:
+        data = np.asarray(values, staged.format).tobytes()
+        staged.cast("B")[: len(data)] = data
 
 
 @dataclass(frozen=True)

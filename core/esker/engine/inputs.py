@@ -69,7 +69,7 @@ def output_inputs(wanted: Sequence[tuple[int, Draw]], outputs: int) -> dict[str,
     samplers = b"".join([_sampler(draw) for _, draw in wanted]) + bytes(padding * SAMPLER.itemsize)
     inputs: dict[str, ArrayLike] = {
         "output_rows": index + [0] * padding,
-        "samplers": np.frombuffer(samplers, np.int32),
+        "samplers": memoryview(samplers).cast("i").tolist(),
     }
     if any(len(draw.adjustments) for _, draw in wanted):
         adjustments = np.zeros((len(wanted), MAX_ADJUSTMENTS), ADJUSTMENT)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,7 +45,7 @@ class Grid:
         return self.end - self.origin - max(self.height, self.width)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Span:
     """Consecutive rows of one sequence."""
 
@@ -98,7 +97,7 @@ class Span:
         return self.start + len(self.tokens)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Batch:
     """A window of spans of different sequences, or a prompt chunk of one span."""
 
@@ -108,13 +107,13 @@ class Batch:
     """What the stage before gave."""
     keep_hidden: int = 0
     """Of a model that `gives_hidden`: all of a window's rows, or at most this many of a chunk's."""
+    rows: int = field(init=False)
 
-    @cached_property
-    def rows(self) -> int:
-        return sum(len(span.tokens) for span in self.spans)
+    def __post_init__(self) -> None:
+        self.rows = sum([len(span.tokens) for span in self.spans])
 
 
-@dataclass(frozen=True)
+@dataclass
 class Result:
     """The last stage gives a token for each draw, or -1 where the logits were not numbers."""
 

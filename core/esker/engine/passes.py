@@ -97,12 +97,14 @@ class _DispatchedPass:
             self._cache.rank(self._last_pulled)
             stopwatch.lap("python" if done.done() else "card")
         self._dispatcher.await_layers(done)
+        self._cache.offer_victims()
         self._last_routes = self._dispatcher.mailbox.routes[:, : self._live].copy()
         before, self.counts = self.counts, self._dispatcher.counts
         self._last_pulled = self.counts.copied - before.copied
-        self._dispatcher.await_card(done)  # last, since the card still had the logits to compute
         stopwatch.lap("card")
         self._dispatcher.charge_misses()
+        self._dispatcher.await_card(done)  # last, since the card still had the logits to compute
+        stopwatch.lap("card")
 
 
 class DoorbellPass(_DispatchedPass):

@@ -84,11 +84,9 @@ class ExpertCache:
 
         self._available = np.ones(len(self.owners), bool)  # neither leased away nor being filled
         self._ranked = [pool.slots for pool in self._pools]
-        self._next_victims: tuple[NDArray[np.int32], list[int]] | None = None
-        """With their ends. Listed while a step runs, and again if slots then change hands."""
         self._ordered: list[_Copies] = []
         self._in_flight: tuple[_Copies, Event] | None = None
-        self._stale_table = True
+        self._stale_table = self._stale_victims = True
         slabs.on_change = self._follow_leases
         self._follow_leases()
 
@@ -109,7 +107,7 @@ class ExpertCache:
             worth[tier.slot_of.take(owners) < 0] *= _WITHOUT_A_COPY
         worth[owners == EMPTY] = -1
         self._ranked = [_by_worth(pool.slots, worth) for pool in self._pools]
-        self._next_victims = self._list_victims()
+        self._stale_victims = True
         self._ordered = []
         self._advise_tier()
         budget = -((pulled - self.copies_per_step) // len(self._pools))
@@ -151,11 +149,18 @@ class ExpertCache:
             useful &= self.store.records[experts] != 0
             self._start(_Copies(experts[useful], slots[useful]))
         self._ordered = []
-        victims, self.victim_ends[:] = self._next_victims or self._list_victims()
-        self.victims[: len(victims)] = victims
+        self.offer_victims()
         if self._stale_table:
             self._session.device.upload(self.table_address, self.table)
             self._stale_table = False
+
+    def offer_victims(self) -> None:
+        """While the dispatcher rests. Called early, it spares `begin_step` the work."""
+        if self._stale_victims:
+            pools = [ranked[self._available[ranked]] for ranked in self._ranked]
+            self.victim_ends[:] = [*accumulate(map(len, pools))]
+            np.concatenate(pools, out=self.victims[: self.victim_ends[-1]])
+            self._stale_victims = False
 
     def close(self) -> None:
         """The store may outlast it."""
@@ -187,10 +192,6 @@ class ExpertCache:
         experts = np.concatenate(safe)
         return experts[experts != EMPTY]
 
-    def _list_victims(self) -> tuple[NDArray[np.int32], list[int]]:
-        pools = [ranked[self._available[ranked]] for ranked in self._ranked]
-        return np.concatenate(pools, dtype=np.int32), [*accumulate(map(len, pools))]
-
     def _pair(self, experts: Ids, slots: Ids, most: int) -> tuple[Ids, Ids]:
         """The best of the experts, and as many of the first available slots."""
         slots = slots[self._available[slots]][: min(most, len(experts))]
@@ -204,7 +205,7 @@ class ExpertCache:
         if not len(copies.slots):
             return
         self._evict(copies.slots)
-        self._available[copies.slots], self._next_victims = False, None
+        self._available[copies.slots], self._stale_victims = False, True
         addresses = self.slot_addresses[copies.slots].tolist()
         self.store.hold(copies.experts)
         for expert, address in zip(copies.experts.tolist(), addresses, strict=True):
@@ -221,7 +222,7 @@ class ExpertCache:
             return
         self._in_flight = None
         self.store.release(copies.experts)
-        self._available[copies.slots], self._next_victims = True, None
+        self._available[copies.slots], self._stale_victims = True, True
         absent = self.table[copies.experts, 0] == 0  # the dispatcher may have pulled one meanwhile
         experts, slots = copies.experts[absent], copies.slots[absent]
         self.owners[slots] = experts
@@ -238,5 +239,5 @@ class ExpertCache:
         self._land(wait=True)
         starts = self._layout.starts
         self._available = self._slabs.are_free(starts, starts + self._layout.sizes)
-        self._next_victims = None
+        self._stale_victims = True
         self._evict(np.flatnonzero(~self._available & (self.owners != EMPTY)))

@@ -1,7 +1,6 @@
 """Where routings were served."""
 
 from dataclasses import dataclass
-from operator import add, sub
 
 
 @dataclass  # every step makes several, and a frozen one takes nearly twice as long
@@ -32,7 +31,16 @@ class ExpertCounts:
         return self.hit / self.routings if self.routings else 0.0
 
     def __add__(self, other: "ExpertCounts") -> "ExpertCounts":
-        return ExpertCounts(*map(add, vars(self).values(), vars(other).values()))
+        return self._plus(other, 1)
 
     def __sub__(self, other: "ExpertCounts") -> "ExpertCounts":
-        return ExpertCounts(*map(sub, vars(self).values(), vars(other).values()))
+        return self._plus(other, -1)
+
+    def _plus(self, other: "ExpertCounts", sign: int) -> "ExpertCounts":
+        return ExpertCounts(
+            self.hit + sign * other.hit,
+            self.copied + sign * other.copied,
+            self.cpu + sign * other.cpu,
+            self.disk + sign * other.disk,
+            self.swapped + sign * other.swapped,
+        )

@@ -141,7 +141,7 @@ class Dispatcher:
         self._check(self._lib.esker_dispatcher_fault(self._native))
 
     def charge_misses(self) -> None:
-        """After the step's last lap, in which all its time counted as the card's."""
+        """After the laps in which all the layers' time counted as the card's."""
         stopwatch = self._session.stopwatch
         waiting, cpu, copies = self._miss_seconds.tolist()
         stopwatch.move(waiting, "card", "waiting")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from operator import add, sub
 from time import perf_counter, thread_time
 from typing import Literal, Self, TypeVar
 
@@ -33,10 +32,19 @@ class Times:
         return Times(self.card, self.cpu, self.copies, self.waiting, self.python + rest)
 
     def __add__(self, other: "Times") -> "Times":
-        return Times(*map(add, vars(self).values(), vars(other).values()))
+        return self._plus(other, 1.0)
 
     def __sub__(self, other: "Times") -> "Times":
-        return Times(*map(sub, vars(self).values(), vars(other).values()))
+        return self._plus(other, -1.0)
+
+    def _plus(self, other: "Times", sign: float) -> "Times":
+        return Times(
+            self.card + sign * other.card,
+            self.cpu + sign * other.cpu,
+            self.copies + sign * other.copies,
+            self.waiting + sign * other.waiting,
+            self.python + sign * other.python,
+        )
 
 
 class Stopwatch:
