@@ -93,7 +93,7 @@ class _DispatchedPass:
         stopwatch = self._session.stopwatch
         if self._last_routes is not None:  # the policy works while the device does
             stopwatch.lap("card")
-            self._cache.policy.observe(by_row(self._last_routes, self._cache.store.firsts))
+            self._cache.policy.observe(_by_row(self._last_routes, self._cache.store.firsts))
             self._cache.rank(self._last_pulled)
             stopwatch.lap("python" if done.done() else "card")
         self._dispatcher.await_layers(done)
@@ -228,6 +228,6 @@ def _receiving_before_host_runs(pieces: Sequence[Program]) -> list[Program]:
     return ordered
 
 
-def by_row(routes: NDArray[np.int32], firsts: NDArray[np.int32]) -> NDArray[np.int32]:
+def _by_row(routes: NDArray[np.int32], firsts: NDArray[np.int32]) -> NDArray[np.int32]:
     """[layer, row, choice] of ids within a layer -> [row, all choices] of experts."""
     return (routes + firsts[:, None, None]).swapaxes(0, 1).reshape(routes.shape[1], -1)

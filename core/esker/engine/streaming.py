@@ -15,7 +15,7 @@ from ..placement.cutting import cut_around
 from ..tensor import EXPERTS, ExpertBank, Program
 from ..tensor.ops import ExpertRows
 from .buffers import Buffers
-from .passes import by_row
+from .prompt_routes import PromptRoutes
 
 
 @dataclass(frozen=True)
@@ -58,14 +58,14 @@ class StreamedPass:
         self._pieces = [(piece.ops[0], buffers.compile(piece)) for piece in pieces]
         most_waves = max(-(-bank.count // self._wave_size(bank)) for bank in banks)
         self._tables = session.pinned(np.uint64, most_waves, *cache.table.shape)
-        self._routes = session.pinned(np.int32, len(banks), program.rows, banks[0].top_k)
-        self._live = 0
+        self._landing = session.pinned(np.int32, len(banks), program.rows, banks[0].top_k)
+        self._routes: PromptRoutes | None = None
         self.counts = ExpertCounts()
 
     def start(self, live: int, rows: int, outputs: int) -> None:
         device, stopwatch = self._session.device, self._session.stopwatch
-        self._live = live
         waves = self._plan_waves()
+        self._routes = routes = PromptRoutes(device, self._cache, self._landing[:, :live])
         stopwatch.lap("python")
         device.upload(self._bindings[EXPERTS], self._tables[0])
         copies = self._copies(waves)
@@ -77,6 +77,7 @@ class StreamedPass:
                 executable.launch(rows, outputs)
                 continue
             bank = op.bank
+            routes.gather_arrived()
             while at < len(waves) and waves[at].bank is bank:
                 if index := waves[at].index:
                     table = self._tables[index, bank.first : bank.first + bank.count]
@@ -90,15 +91,16 @@ class StreamedPass:
                     arrived.append(next(copies))
                     stopwatch.lap("copies" if computed.done() else "card")
                 at += 1
-            device.download(self._routes[bank.layer, :live], self._bindings[op.ids])
+            routes.fetch(bank, self._bindings[op.ids])
 
     def finish(self, done: Event) -> None:
         self._session.wait(done)
         self._session.stopwatch.lap("card")
-        routes = by_row(self._routes[:, : self._live], self._cache.store.firsts)
-        hits = int(self._cache.resident[routes].sum())
-        self.counts += ExpertCounts(hit=hits, copied=routes.size - hits)
-        self._cache.policy.observe(routes)
+        routes, self._routes = self._routes, None
+        assert routes
+        experts = routes.experts()
+        self.counts += ExpertCounts(hit=routes.hits, copied=experts.size - routes.hits)
+        self._cache.policy.observe(experts)
 
     def _await(self, arrived: Event) -> None:
         """The wait counts as the card's while that still has work."""

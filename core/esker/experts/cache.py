@@ -189,7 +189,7 @@ class ExpertCache:
             slots = ranked[self._available[ranked]]
             soon_evicted = min(len(slots) // 2, int(_SOON_EVICTED_TOKENS * pool.routings))
             safe.append(self.owners[slots[soon_evicted:]])
-        experts = np.concatenate(safe)
+        experts: NDArray[np.int32] = np.concatenate(safe)
         return experts[experts != EMPTY]
 
     def _pair(self, experts: Ids, slots: Ids, most: int) -> tuple[Ids, Ids]:
