@@ -14,6 +14,7 @@ import psutil
 from numpy.typing import NDArray
 
 from esker.host import available_memory, map_zeros, usable_cores
+from esker.host.system import read_fact
 
 from .children import ROOT, BenchmarkError
 
@@ -43,6 +44,15 @@ def drop_cached_pages(path: Path) -> None:
     with path.open("rb") as file:
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def say_read_ahead(path: Path, root: Path = Path("/")) -> None:
+    """Each of llama.cpp's page faults reads up to twice this much, needed or not."""
+    device = path.stat().st_dev
+    block = root / f"sys/dev/block/{os.major(device)}:{os.minor(device)}"
+    settings = (read_fact(disk / "queue/read_ahead_kb") for disk in (block, block / ".."))
+    if kibibytes := next(filter(None, settings), None):
+        print(f"the disk's read-ahead is {kibibytes} KiB; Linux's default is 128", flush=True)
 
 
 def _taken_step(_: int) -> NDArray[np.uint8]:

@@ -14,7 +14,7 @@ import numpy as np
 from esker.device.bandwidth import Bandwidths, measure_ram_bandwidth
 
 from . import files, report
-from .ballast import ram_limited_to
+from .ballast import ram_limited_to, say_read_ahead
 from .card import Card
 from .children import BenchmarkError
 from .engines import Esker, Job, Peer, Run
@@ -84,6 +84,8 @@ def alternate(job: Job, peer: Peer, args: argparse.Namespace) -> list[dict[str, 
 def measure(workload: Workload, file: ModelFile, args: argparse.Namespace) -> list[dict[str, Any]]:
     card = Card() if workload.on_card else None
     model = files.provide(file, args.models)
+    if workload.ram is not None:
+        say_read_ahead(model)
     with tempfile.TemporaryDirectory() as scratch:
         tokens = token_file(model) if file.synth else Path(scratch, "text.tokens")
         job = Job(workload, model, tokens, card, args.deadline)

@@ -15,14 +15,14 @@ from statistics import median
 import numpy as np
 
 from . import files
-from .ballast import drop_cached_pages, ram_limited_to
+from .ballast import drop_cached_pages, ram_limited_to, say_read_ahead
 from .card import Card, VramGauge
 from .children import BenchmarkError, PeerProcess
 from .served import Ask, serving
 from .synth import token_file
 from .workloads import MIB, ModelFile, PeerSetting
 
-PEER_ON_A_CARD = PeerSetting(chunk=2048, cpu_share=0.8, cache=2816)
+PEER_ON_A_CARD = PeerSetting(chunk=4096, cpu_share=0.8, cache=1572)
 """Its experts are not pinned, and the CPU reads such memory far faster than a card is sent it."""
 PEER_ON_THE_CPU = PeerSetting(chunk=2048)
 
@@ -138,6 +138,7 @@ def main() -> None:
             peer.ask("check", on_card=args.backend != "cpu")
     whole = ModelFile("qwen4exp-desktop.gguf", synth=("qwen4exp", "--ple-rows", str(args.ple_rows)))
     model = args.model or files.provide(whole, args.models)
+    say_read_ahead(model)
     prompts = [args.prompt + turn * sum(args.turn) for turn in range(args.turns + 1)]
     with tempfile.TemporaryDirectory() as scratch, ram_limited_to(args.ram * MIB):
         session = Session(model, Path(scratch, "stream.tokens"), prompts, args.turn[1])

@@ -1,12 +1,14 @@
+import os
 import sys
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from benchmarks import desktop, served
+from benchmarks import ballast, desktop, served
 from benchmarks.children import BenchmarkError
 from benchmarks.workloads import MIB, PeerSetting
 
@@ -29,6 +31,7 @@ def test_the_peer_reads_each_token_once_and_has_a_cache_only_on_a_card(backend, 
     peer = NotingPeer()
     monkeypatch.setattr(desktop, "PeerProcess", lambda *_: peer)
     monkeypatch.setattr(sys, "argv", ["desktop", "--backend", backend])
+    monkeypatch.setattr(desktop, "PEER_ON_A_CARD", replace(desktop.PEER_ON_A_CARD, chunk=2048))
     session = desktop.Session(Path(), Path(), prompts=[2100, 2130], reply=10)
     assert list(desktop.time_peer(session, desktop.parse_arguments())) == [(2, 1), (1, 1)]
     _, opened, *fed = peer.asked
@@ -53,6 +56,18 @@ def test_a_run_over_the_budget_is_marked(used, capsys):
     line = capsys.readouterr().out.splitlines()[-1]
     assert "after 9.0 s, then 3.00 s a turn; decodes 6.0 tokens/s; 2 turns in 20 s" in line
     assert ("OVER BUDGET" in line) == (used > 100)
+
+
+@pytest.mark.parametrize("holder", ["disk", "disk/partition"])
+def test_the_read_ahead_is_that_of_the_whole_disk(holder, tmp_path, capsys):
+    for folder in ("disk/queue", "disk/partition", "sys/dev/block"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "disk/queue/read_ahead_kb").write_text("8192\n")
+    device = tmp_path.stat().st_dev
+    link = tmp_path / f"sys/dev/block/{os.major(device)}:{os.minor(device)}"
+    link.symlink_to(tmp_path / holder)
+    ballast.say_read_ahead(tmp_path, root=tmp_path)
+    assert "is 8192 KiB" in capsys.readouterr().out
 
 
 def test_a_server_that_fails_midway_leaves_its_last_words(tmp_path, monkeypatch):
