@@ -189,8 +189,8 @@ class ExpertCache:
             slots = ranked[self._available[ranked]]
             soon_evicted = min(len(slots) // 2, int(_SOON_EVICTED_TOKENS * pool.routings))
             safe.append(self.owners[slots[soon_evicted:]])
-        experts: NDArray[np.int32] = np.concatenate(safe)
-        return experts[experts != EMPTY]
+        experts = np.concatenate(safe, dtype=np.int32)
+        return np.compress(experts != EMPTY, experts)
 
     def _pair(self, experts: Ids, slots: Ids, most: int) -> tuple[Ids, Ids]:
         """The best of the experts, and as many of the first available slots."""
