@@ -45,7 +45,7 @@ class Grid:
         return self.end - self.origin - max(self.height, self.width)
 
 
-@dataclass
+@dataclass  # like Batch and Result it is never changed, but freezing would slow every step
 class Span:
     """Consecutive rows of one sequence."""
 
