@@ -29,7 +29,6 @@ class _Reader:
     def __init__(self, buffers: Buffers) -> None:
         self._buffers, self._session = buffers, buffers.session
         self._sampled = self._session.pinned(np.int32, WINDOW_ROWS)
-        self._tokens = self._sampled.data
         self._route_names = list(takewhile(buffers.gives, map("routes.{}".format, count())))
 
     def bucket(self, rows: int) -> int:
@@ -41,7 +40,7 @@ class _Reader:
 
     def _result(self, draws: int, keep_logits: bool) -> Result:
         logits = self._buffers.read("logits", draws) if keep_logits and draws else None
-        return Result(self._tokens[:draws].tolist(), logits)
+        return Result(self._sampled[:draws].tolist(), logits)
 
 
 def _commit_of(window: Program) -> Program:

@@ -37,6 +37,7 @@ class ExpertCounts:
         return self._plus(other, -1)
 
     def _plus(self, other: "ExpertCounts", sign: int) -> "ExpertCounts":
+        """Field by field, since every step does this and a loop over them is slower."""
         return ExpertCounts(
             self.hit + sign * other.hit,
             self.copied + sign * other.copied,

@@ -38,6 +38,7 @@ class Times:
         return self._plus(other, -1.0)
 
     def _plus(self, other: "Times", sign: float) -> "Times":
+        """Field by field, since every step does this and a loop over them is slower."""
         return Times(
             self.card + sign * other.card,
             self.cpu + sign * other.cpu,
