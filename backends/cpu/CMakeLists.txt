@@ -29,6 +29,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   instruction_set(avx -mavx)
   instruction_set(avx2 -mavx2 -mfma -mf16c)
   # Tuned otherwise, GCC parks addresses in vector registers, and takes their ports to fetch them.
-  instruction_set(avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
-    -mprfchw -mtune=icelake-server -mprefer-vector-width=512)
+  set(avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mprfchw
+    -mtune=icelake-server -mprefer-vector-width=512)
+  instruction_set(avx512 ${avx512})
+  instruction_set(avx512vbmi ${avx512} -mavx512vbmi -mgfni)
 endif()

@@ -31,8 +31,10 @@ def rng():
 
 def test_variants_are_what_the_system_reports(device):
     flags = set(Path("/proc/cpuinfo").read_text().split())
+    avx512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni"}
     needs = {
-        "avx512": {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni"},
+        "avx512vbmi": avx512 | {"avx512vbmi", "gfni"},
+        "avx512": avx512,
         "avx2": {"avx2", "fma", "f16c"},
         "avx": {"avx"},
         "baseline": set(),

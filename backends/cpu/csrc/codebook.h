@@ -8,28 +8,60 @@
 
 namespace esker {
 
-// A codebook has few distinct values, its levels, and an entry holds a level's number for each
-// weight. Four nibbles are enough: where an entry has eight weights, each nibble serves two.
+// Bytes 2 * pair and 2 * pair + 1, as two 16-bit indices.
+template <int kCount>
+ESKER_INLINE Words index_pair(const Bytes<kCount>& bytes, int pair) {
+  return pick_bytes(bytes.words[pair / 2], 0x00010000 + pair % 2 * 0x00020002) & 0x00FF00FF;
+}
+
+// The bits above the eighth of some indices: kWidth for each, kStride apart.
+template <int kWidth, int kStride = kWidth>
+class UpperBits {
+ public:
+  ESKER_INLINE explicit UpperBits(Words fields) : both_(fields | fields >> kStride << 16) {}
+
+  // To be joined with an index_pair.
+  ESKER_INLINE Words of_pair(int pair) const {
+    return both_ << (8 - 2 * kStride * pair) & ((1u << kWidth) - 1) * 0x01000100;
+  }
+
+ private:
+  Words both_;
+};
+
+// The few distinct values of a codebook. An entry holds a level's number for each weight.
+class Levels {
+ public:
+  Levels(const int8_t* values, int count) {
+    for (int i = 0; i < count; ++i)
+      if (number(values[i]) == int(values_.size())) values_.push_back(values[i]);
+  }
+
+  int number(int8_t value) const {
+    return std::find(values_.begin(), values_.end(), value) - values_.begin();
+  }
+
+  int value(size_t number) const { return number < values_.size() ? values_[number] : 0; }
+
+ private:
+  std::vector<int8_t> values_;
+};
+
+// Four nibbles are enough for an entry: where it has eight weights, each nibble serves two.
 class Codebook {
  public:
   // `values` is [entries, width]. Lookups will give factor * value + bias.
   void set(const int8_t* values, int entries, int width, int factor, int bias) {
-    std::vector<int8_t> levels(values, values + entries * width);
-    if (width > 1) {
-      std::sort(levels.begin(), levels.end());
-      levels.erase(std::unique(levels.begin(), levels.end()), levels.end());
-    }
-    auto level = [&](size_t i) { return i < levels.size() ? factor * levels[i] + bias : 0; };
+    Levels levels(values, entries * width);
+    auto level = [&](int i) { return factor * (width > 1 ? levels.value(i) : values[i]) + bias; };
     for (int nibble = 0; nibble < 16; ++nibble) {
       levels_[0].set(nibble, level(width == 8 ? nibble % 4 : nibble));
       levels_[1].set(nibble, level(nibble / 4));
     }
     for (int index = 0; index < entries; ++index) {
       uint32_t entry = 0;
-      for (int i = 0; i < width; ++i) {
-        auto found = std::find(levels.begin(), levels.end(), values[index * width + i]);
-        entry |= (found - levels.begin()) << (i % 4 * 8 + i / 4 * 2);
-      }
+      for (int i = 0; i < width; ++i)
+        entry |= levels.number(values[index * width + i]) << (i % 4 * 8 + i / 4 * 2);
       entries_.set(index, entry);
     }
   }

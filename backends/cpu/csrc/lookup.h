@@ -84,6 +84,62 @@ ESKER_INLINE Words around(uint8_t zero, Words sizes, Words signs, uint32_t bits)
 #endif
 }
 
+#if defined(__AVX512VBMI__)
+// The bits of `set` under the mask, and the others of `clear`. GCC would take two instructions.
+ESKER_INLINE Words select(uint32_t mask, Words set, Words clear) {
+  return Words(
+      _mm512_ternarylogic_epi32(__m512i(set), __m512i(clear), _mm512_set1_epi32(mask), 0xE4));
+}
+
+// In each lane, byte i becomes the eight bits from bit `first` plus byte i of `places` on. Bits
+// beyond the lane are of no use.
+ESKER_INLINE Words bytes_from_bits(Words words, int first, uint32_t places) {
+  Octets starts = Octets(_mm512_set1_epi64(uint64_t{places + 0x20202020} << 32 | places));
+  return Words(_mm512_multishift_epi64_epi8(__m512i(starts + uint8_t(first)), __m512i(words)));
+}
+
+// An index is a byte of `lower`, under a byte of `upper`. Its bits from kEntries up are ignored.
+template <int kEntries>
+ESKER_INLINE Words look_up_bytes(const uint8_t* table, Words lower, Words upper = Words{}) {
+  constexpr int kHalf = kEntries / 2;
+  if constexpr (kEntries == 64) {
+    return Words(_mm512_permutexvar_epi8(__m512i(lower), load<__m512i>(table)));
+  } else {
+    __mmask64 is_later = kHalf < 256
+                             ? _mm512_movepi8_mask(__m512i(lower * (128 / kHalf)))
+                             : _mm512_test_epi8_mask(__m512i(upper), _mm512_set1_epi8(kHalf >> 8));
+    __m512i earlier = __m512i(look_up_bytes<kHalf>(table, lower, upper));
+    if constexpr (kHalf == 64)
+      return Words(_mm512_mask_permutexvar_epi8(earlier, is_later, __m512i(lower),
+                                                load<__m512i>(table + kHalf)));
+    __m512i later = __m512i(look_up_bytes<kHalf>(table + kHalf, lower, upper));
+    return Words(_mm512_mask_blend_epi8(is_later, earlier, later));
+  }
+}
+#endif
+
+// Each byte has seven bits. The eighth makes the number of ones even.
+ESKER_INLINE Words with_parity(Words sevens) {
+#if defined(__GFNI__)
+  __m512i sums = _mm512_set1_epi64(0x01020408'1020407F);  // a byte for each bit of the result
+  return Words(_mm512_gf2p8affine_epi64_epi8(__m512i(sevens), sums, 0));
+#else
+  Words parity = sevens ^ sevens << 4;
+  parity ^= parity << 2;
+  return sevens | ((parity ^ parity << 1) & 0x80808080);
+#endif
+}
+
+// A word's low 28 bits as four groups of seven, each in a byte with its parity.
+ESKER_INLINE Words sevens_with_parity(Words word) {
+#if defined(__AVX512VBMI__) && defined(__GFNI__)
+  return with_parity(bytes_from_bits(word, 0, 0x150E0700));
+#else
+  Words halves = (word & 0x3FFF) | (word << 2 & 0x3FFF0000);
+  return with_parity((halves & 0x007F007F) | (halves << 1 & 0x7F007F00));
+#endif
+}
+
 // Pairs of 16-bit indices in each lane. They are all worked out before the first lookup, which
 // would otherwise wait for each of them to pass through memory.
 template <int kPairs>

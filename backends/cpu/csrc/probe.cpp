@@ -29,7 +29,9 @@ bool can_run_extension(std::string_view name) {
   bool avx512 = avx2 && has_all(saved_registers(), kZmmState) &&
                 has_all(extended_b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL) &&
                 has_all(extended_c, bit_AVX512VNNI) && has_all(further, bit_PRFCHW);
-  return (name == "avx" && avx) || (name == "avx2" && avx2) || (name == "avx512" && avx512);
+  bool vbmi = avx512 && has_all(extended_c, bit_AVX512VBMI | bit_GFNI);
+  return (name == "avx" && avx) || (name == "avx2" && avx2) || (name == "avx512" && avx512) ||
+         (name == "avx512vbmi" && vbmi);
 }
 
 }  // namespace

@@ -70,12 +70,6 @@ struct Bytes {
   }
 };
 
-// part(0) to part(3), one after another.
-template <class PartAt>
-ESKER_INLINE auto joined(PartAt part) {
-  return part(0).followed_by(part(1)).followed_by(part(2).followed_by(part(3)));
-}
-
 // A block of each lane's row.
 class Blocks {
  public:
@@ -148,12 +142,12 @@ struct CenteredRun {
   Floats at(int index) const { return weigh(codes.unsigned_at(index), splat(1)); }
 };
 
-// A CenteredRun of 32 whose codes are in the order of Form::kInterleaved.
-template <int kBits, int kZero>
-struct InterleavedRun : CenteredRun<32, kBits, kZero> {
+// A CenteredRun whose codes are in the order of Form::kInterleaved.
+template <int kCount, int kBits, int kZero = 1 << (kBits - 1)>
+struct InterleavedRun : CenteredRun<kCount, kBits, kZero> {
   static constexpr Form kForm = Form::kInterleaved;
 
-  Floats at(int index) const { return CenteredRun<32, kBits, kZero>::at(interleaved(index)); }
+  Floats at(int index) const { return CenteredRun<kCount, kBits, kZero>::at(interleaved(index)); }
 };
 
 // These are scale * code + offset.

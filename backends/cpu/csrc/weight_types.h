@@ -4,6 +4,7 @@
 #include "types/floats.h"
 #include "types/k_quants.h"
 #include "types/linear.h"
+#include "types/signed_codebooks.h"
 
 namespace esker {
 

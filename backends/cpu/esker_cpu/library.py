@@ -13,7 +13,7 @@ from cffi import FFI
 from esker.errors import UnavailableError
 from esker.tensor import BlockType
 
-INSTRUCTION_SETS = ("avx512", "avx2", "avx", "baseline")
+INSTRUCTION_SETS = ("avx512vbmi", "avx512", "avx2", "avx", "baseline")
 """The fastest first."""
 _parsing = threading.Lock()
 

@@ -57,7 +57,7 @@ struct Q5_1 : WeightType<7, 32, 24, OffsetRun<32, 5>> {
 };
 
 // A float16 scale and 16 bytes of four consecutive weights each.
-struct Q2_0 : WeightType<42, 64, 18, InterleavedRun<2, 1>> {
+struct Q2_0 : WeightType<42, 64, 18, InterleavedRun<32, 2, 1>> {
   template <class Emit>
   static ESKER_INLINE void decode(const Blocks& block, Emit emit) {
     Floats scale = block.first_half();
