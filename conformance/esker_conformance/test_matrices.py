@@ -101,10 +101,10 @@ def test_matmul_of_several_matrices(device, rng, rows):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [kind for kind in TYPES if TYPES[kind].quantized])
+@pytest.mark.parametrize("kind", TYPES)
 def test_matmul_of_tall_matrices(device, rng, kind):
     """With more rows than a large card has threads for, so that each takes many."""
-    case = matmul_case(rng, [kind] * 3, 5, 1280, [9001, 3, 1500], 1 / 6)
+    case = matmul_case(rng, [kind] * 3, 5, 1280, [18001, 3, 1500], 1 / 6)
     case.check(device)
     case.check_rows_are_independent(device)
 

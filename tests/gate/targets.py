@@ -38,11 +38,13 @@ _HOT = {
     "matmul.cu bf16",
     "embed.c iq4_nl",
 }
-_FOLLOW_FROM_TYPE = {"QUANTIZED", "AHEAD", "WARP_BYTES", "SLOT_BYTES", "CODEBOOK_BYTES"}
+_FOLLOW_FROM_TYPE = {"QUANTIZED", "AHEAD", "WARP_BYTES", "TABLE_BYTES", "DECODING", "TEAMS"}
+_STAGED_SHAPE = {"GROUPS": 96, "MATRICES": 3}  # the most threads, and so the fewest registers
 
 
 def label(source):
-    values = (str(value) for name, value in source.defines if name not in _FOLLOW_FROM_TYPE)
+    unsaid = {*_FOLLOW_FROM_TYPE, *_STAGED_SHAPE}
+    values = (str(value) for name, value in source.defines if name not in unsaid)
     return " ".join([source.path.name, *values])
 
 
@@ -59,7 +61,7 @@ def all_sources(target):
     tilings = [
         overrides[s.path.stem](Tiling(s, 64, 256)) for s in sources if s.path.stem in overrides
     ]
-    staged = [staged_source(source) for source in sources if source.path.stem in rewrites]
+    staged = [staged_source(s, *_STAGED_SHAPE.values()) for s in sources if s.path.stem in rewrites]
     return sources + [tiling.source for tiling in tilings if tiling] + list(filter(None, staged))
 
 

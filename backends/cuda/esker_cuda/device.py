@@ -15,6 +15,7 @@ from esker_simt import ROW_BUCKETS, Launch, SimtDevice, Source, source_hash
 from .compiler import LANES, build_cubin, compiler_version
 from .graphs import Call, Graph, quietly
 from .management import MemoryMeter, card_status, check_driver
+from .matvec import with_prefetches
 from .overrides import overrides_for, rewrites_for
 from .sources import OWN_KERNELS
 
@@ -90,8 +91,8 @@ class CudaDevice(SimtDevice):
                 f"cuda:{index} does not open ({error}). Close other programs, or check the driver."
             ) from error
         self.overrides = overrides_for(self._architecture, settings)
-        multiprocessors = properties["multiProcessorCount"]
-        self.rewrites = rewrites_for(self._architecture, settings, multiprocessors)
+        self._multiprocessors = properties["multiProcessorCount"]
+        self.rewrites = rewrites_for(self._architecture, settings, self._multiprocessors)
         self.info = DeviceInfo(
             "cuda",
             index,
@@ -176,6 +177,7 @@ class CudaDevice(SimtDevice):
     @_on_card
     def prepare(self, launches: Sequence[Launch], graph: bool) -> Callable[[], None]:
         stream = self._streams[Queue.MAIN]
+        launches = with_prefetches(launches, self._multiprocessors)
         calls = [Call(self.kernel(launch), launch) for launch in launches]
 
         def queue_each() -> None:

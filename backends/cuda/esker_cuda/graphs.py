@@ -10,6 +10,10 @@ from cupy_backends.cuda.api import driver, runtime
 
 from esker_simt import Address, Launch, Order
 
+_SHARED_BYTES_UNASKED, _MOST_SHARED_BYTES = 48 << 10, 99 << 10
+"""For a block, on any card from sm_80 on."""
+_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+
 
 def quietly(destroy: Callable[[int], None], handle: int) -> None:
     """After a fault every call fails, and that has been reported already."""
@@ -27,6 +31,8 @@ class Call:
     def __init__(self, function: int, launch: Launch) -> None:
         self.order = launch.order
         self._function = function
+        if launch.shared_bytes > _SHARED_BYTES_UNASKED:
+            driver.funcSetAttribute(function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, _MOST_SHARED_BYTES)
         self._shape = *launch.blocks, 1, launch.threads, 1, 1, launch.shared_bytes
         self._values = values = [_argument(value) for value in launch.arguments]
         self._pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 KERNELS = Path(__file__).with_name("kernels")
 
-_INCLUDE = re.compile(r'^#include (?:"(.+?)"|DECODER\((\w+)\))', re.MULTILINE)
+_INCLUDE = re.compile(r'^#include (?:"(.+?)"|DECODER\((\w+)\)|(\w+)$)', re.MULTILINE)
 
 
 class Address(int):
@@ -43,8 +43,9 @@ class Source:
         """It and all that it may include, from the kit or from the vendor's folder."""
         found, defines = [self.path], dict(self.defines)
         for file in found:
-            for name, macro in _INCLUDE.findall(file.read_text(encoding="utf-8")):
-                header = name or f"types/{defines.get(macro)}.h"
+            for name, of_type, macro in _INCLUDE.findall(file.read_text(encoding="utf-8")):
+                named = str(defines[macro]).strip('"') if macro else name
+                header = named or f"types/{defines.get(of_type)}.h"
                 places = (folder / header for folder in (file.parent, KERNELS, vendor))
                 found += [path for path in places if path.is_file() and path not in found][:1]
         return found

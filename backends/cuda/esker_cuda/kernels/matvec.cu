@@ -1,127 +1,95 @@
-// Quantised matrices times a window. A thread keeps one group of each input row in registers, and
-// walks down the matrix. Its warp's weights come through shared memory AHEAD turns early, in whole
-// lines however the type packs them, so that decoding overlaps the wait for memory.
+// Dense matrices times a window. A block has TEAMS of GROUPS threads. A thread keeps one group of
+// each input row in registers, and in each turn a team takes one weight row. The blocks of a matrix
+// take neighbouring rows, so that together they read it from its start to its end.
+// A warp's weights come through shared memory AHEAD turns early, so decoding overlaps the wait.
 // matvec.py sizes the launch. Every instruction before the first copy shows in a kernel this short.
-
-// The decoders read shared memory, which the compiler sees only while a pointer stays a pointer.
-#define READ(pointer) (*(pointer))
-#define WORD_START(pointer) ((pointer) - ((u32)(u64)(pointer) & 3))
-#define BLOCKS_AT_ONCE (ROW_TILE > 1 && __CUDA_ARCH__ >= 1000 ? 1 : 2)  // or those would spill
-#define COLUMNS 1
-#include "copies.h"
+#define BLOCK_THREADS (TEAMS * GROUPS)
+#define WOULD_SPILL (BLOCK_THREADS > 384 || (ROW_TILE > 1 && __CUDA_ARCH__ >= 1000))
+#define BLOCKS_AT_ONCE (WOULD_SPILL ? 1 : 2)
+#define COLUMNS (ROW_TILE == 1 ? AHEAD : 1)  // turns whose sums are dealt together
+#include "staged/feed.h"
 #include "team.h"
+#include DECODING
 
-#define MOST_THREADS 384
-#define CODEBOOK_THREADS 128
-#define ADDERS 4  // lanes that share the last additions of a result
+#define SECTOR 32
+#define SQUADS (BLOCK_THREADS / SQUAD)
+// Shared memory has the decoder's tables, each warp's slots, and then each squad's sums.
+#define SUMS_START (TABLE_BYTES + BLOCK_THREADS / WARP * WARP_SLOTS)
 
-// The codebook, then AHEAD slots for each warp, then the sums of each squad in each turn.
-extern __shared__ ALIGNED(16) u8 shared[];
-
-// The compiler would work it out again at each use.
-DEV u32 kept(u32 value) {
-  asm volatile("" : "+r"(value));
-  return value;
-}
-
-// A warp's 32 groups take WARP_BYTES in each turn, and may start 8 bytes into its first copy.
-struct Feed {
-  const u8* next;  // this lane's first bytes of the next turn
-  int left;        // from there to the end of the block's rows
-  u32 stride, target, lane;
-
-  __device__ void start_filling(u32 slot) {
-    UNROLL for (int at = 0; at < SLOT_BYTES; at += 16 * WARP) {
-      const bool fits = at + 16 * WARP <= SLOT_BYTES || 16 * lane < SLOT_BYTES - at;
-      start_copy_if(fits && at < left, target + slot * SLOT_BYTES + at, next + at);
-    }
-    end_batch_of_copies();
-    next += stride, left -= stride;
-  }
+struct Matrix {
+  const u8* start;
+  float* out;
+  int n, blocks;
 };
 
-DEV void start_copying_codebook(const u8* codebook, u32 target, u32 thread) {
-  const bool takes_part = thread < CODEBOOK_THREADS && 16 * thread < CODEBOOK_BYTES;
-  UNROLL for (int at = 0; at < CODEBOOK_BYTES; at += 16 * CODEBOOK_THREADS) {
-    start_copy_if(takes_part, target + at + 16 * thread, codebook + at + 16 * thread);
-  }
-  end_batch_of_copies();
+// Memory would stand idle from here until the next kernel has started. The last blocks come first,
+// since what an earlier wave fetched might be pushed out again.
+DEV void prefetch_share(const u8* start, u32 bytes) {
+  const u32 at = SECTOR * ((gridDim.x - 1 - BID_X) * BLOCK_THREADS + TID);
+  if (at < bytes) prefetch(start + at);
 }
 
-// ADDERS neighbours call this together.
-DEV float add_up(const float* terms, u32 count, u32 thread) {
-  float total = 0.0f;
-  UNROLL_BY(1) for (u32 first = thread % ADDERS; first < count; first += 6 * ADDERS) {
-    UNROLL for (int i = 0; i < 6 * ADDERS; i += ADDERS) {
-      if (first + i < count) total += terms[first + i];
-    }
-  }
-  return lane_sum(total, ADDERS);
-}
-
-// A block has `teams` of `groups` threads, and takes `per_block` weight rows, `teams` in each turn.
-// `inverse` is 2^16 / groups, rounded up. The first matrix has `blocks`, and the second `blocks2`.
-KERNEL(matvec, MOST_THREADS, const u8* matrix, int n, int blocks, u32 per_block, u32 row_bytes,
-       u32 turn_bytes, u32 groups, u32 inverse, u32 teams, const u8* values, const float* scales,
-       const u8* codebook, float* out, int rows, float scale, int with_silu, const u8* matrix2,
-       float* out2, int n2, int blocks2, const u8* matrix3, float* out3, int n3) {
-  const u32 thread = TID, warp = thread / WARP, lane = thread % WARP, threads = blockDim.x;
-  int block = BID_X;
-  if (block >= blocks) {
-    block -= blocks, matrix = matrix2, out = out2, n = n2, with_silu = 0;
-    if (block >= blocks2) block -= blocks2, matrix = matrix3, out = out3, n = n3;
-  }
-  const u32 first = block * per_block;
-  const int height = least(per_block, n - first), first_row = ROW_TILE > 1 ? BID_Y * ROW_TILE : 0;
-
-  const u32 skew = warp * WARP_BYTES % 16, start = warp * WARP_BYTES - skew + 16 * lane;
-  const u32 base = kept(shared_address(shared)), slots = CODEBOOK_BYTES + warp * AHEAD * SLOT_BYTES;
-  Feed feed = {matrix + ((u64)first * row_bytes + start), (int)(height * row_bytes - start),
-               turn_bytes, kept(base + slots + 16 * lane), lane};
-  if (CODEBOOK_BYTES) start_copying_codebook(codebook, base, thread);
-  feed.start_filling(0);
-  const Operands in = {values, scales};
-  const u32 group = thread - (thread * inverse >> 16) * groups;
-  Inputs x[ROW_TILE];
+// With `with_silu`, the first matrix's result goes through SiLU.
+KERNEL(matvec, BLOCK_THREADS, const u8* next_matrix, u32 next_bytes, int rows, const u8* values,
+       const float* scales, const u8* codebook, float scale, int with_silu, const u8* matrix,
+       float* out, int n, int blocks, const u8* matrix2, float* out2, int n2, int blocks2,
+       const u8* matrix3, float* out3, int n3, int blocks3) {
+  __builtin_assume(TID >= 0 && TID < BLOCK_THREADS);
+  const int first_input = ROW_TILE > 1 ? BID_Y * ROW_TILE : 0;
+  Activations x[ROW_TILE];
   UNROLL for (int r = 0; r < ROW_TILE; r++) {
-    x[r] = load_inputs(in, (r ? least(first_row + r, rows - 1) : first_row) * groups + group);
+    const int row = r ? least(first_input + r, rows - 1) : first_input;
+    x[r] = load_activations({values, scales}, row * GROUPS + TID % GROUPS);
   }
-  UNROLL for (int slot = 1; slot < AHEAD; slot++) feed.start_filling(slot);
-  if (CODEBOOK_BYTES) {
-    await_own_copies<AHEAD>();
-    SYNC();
-  }
+  const Tables tables(codebook);
 
-  // The sums lie by input row, then weight row, then squad.
-  const u32 partials = CODEBOOK_BYTES + threads / WARP * AHEAD * SLOT_BYTES;
-  const u32 terms = groups / SQUAD, turn_sums = kept(4 * (threads / SQUAD));
-  u32 place = kept(partials + 4 * (FIRST_DEALT * per_block * terms + thread / SQUAD));
-  for (int left = height; left > 0;) {
-    UNROLL_BY((ROW_TILE > 1 ? 1 : AHEAD)) for (int slot = 0; slot < AHEAD && left > 0; slot++) {
+  Matrix own = {matrix, out, n, blocks};
+  int block = BID_X;
+  if (MATRICES > 1 && block >= blocks) {
+    block -= blocks, own = {matrix2, out2, n2, blocks2}, with_silu = 0;
+    if (MATRICES > 2 && block >= blocks2) block -= blocks2, own = {matrix3, out3, n3, blocks3};
+  }
+  const int first_row = block * TEAMS, step = own.blocks * TEAMS;
+
+  // Loads return in order, so no warp asks for much until all have asked for their inputs.
+  Feed feed(own.start, own.n, first_row, step);
+  UNROLL for (int slot = 0; slot < AHEAD; slot++) {
+    feed.start_filling(slot);
+    if (slot == (AHEAD - 1) / 4) SYNC();
+  }
+  const Decoder decode(tables, feed.start);
+
+  // The sums lie by turn, then input row, then team, then squad.
+  u32 place = kept(SUMS_START + 4 * (FIRST_DEALT * SQUADS + TID / SQUAD));
+  int left = own.n - first_row;
+  u32 turns_done = 0;
+  do {
+    float sums[SUMS] = {};
+    UNROLL for (int turn = 0; turn < COLUMNS; turn++) {
+      if (turn && left <= 0) break;
+      const u32 slot = COLUMNS == AHEAD ? turn : turns_done++ % AHEAD;
       await_own_copies<AHEAD - 1>();
       __syncwarp();
-      const void* arrived = __builtin_assume_aligned(shared + slots + slot * SLOT_BYTES + skew, 8);
-      const Weights w = unpack((const u8*)arrived, lane, shared);
+      const auto w = decode(slot * SLOT);
       __syncwarp();
       feed.start_filling(slot);
-
-      float sums[ROW_TILE];
-      UNROLL for (int r = 0; r < ROW_TILE; r++) sums[r] = multiply_add(w, x[r], 0.0f);
-      deal_sums(sums);
-      if (STORES_DEALT) *(float*)(shared + place) = sums[0];
-      place += turn_sums, left -= teams;
+      UNROLL for (int r = 0; r < ROW_TILE; r++) sums[turn * ROW_TILE + r] = product(w, x[r]);
+      left -= step;
     }
-  }
+    deal_sums(sums);
+    if (STORES_DEALT) *(float*)(shared + place) = sums[0];
+    place += 4 * SUMS * SQUADS;
+  } while (left > 0);
+  prefetch_share(next_matrix, next_bytes);
+
+  // A thread for each result.
+  const int input = first_input + TID / TEAMS % ROW_TILE;
+  const int row = first_row + TID / (TEAMS * ROW_TILE) * step + TID % TEAMS;
   SYNC();
-
-  if (warp * (WARP / ADDERS) >= height) return;
-  const u32 column = least(thread / ADDERS, height - 1);
-  UNROLL for (int r = 0; r < ROW_TILE; r++) {
-    if (r && first_row + r >= rows) break;
-    const float* sums = (const float*)(shared + partials) + (r * per_block + column) * terms;
-    const float total = scale * add_up(sums, terms, thread);
-    if (thread == ADDERS * column) {
-      out[(u64)(first_row + r) * n + first + column] = with_silu ? silu(total) : total;
-    }
-  }
+  if (row >= own.n || (ROW_TILE > 1 && input >= rows)) return;
+  const float* terms = (const float*)(shared + SUMS_START) + TID * (GROUPS / SQUAD);
+  float total = 0.0f;
+  UNROLL for (int squad = 0; squad < GROUPS / SQUAD; squad++) total += terms[squad];
+  total *= scale;
+  own.out[(u64)input * own.n + row] = with_silu ? silu(total) : total;
 }
