@@ -191,8 +191,10 @@ struct esker_dispatcher {
       job.table = setup_.host_table + 3 * layer.first;
       job.out = setup_.results;
       job.progress = setup_.control + ESKER_PROGRESS;
+      const double started = step_seconds();
       setup_.worker(setup_.worker_context, &job);
       marks.computed = step_seconds();
+      splitter_.note_cpu_seconds(layer, marks.computed - started);
     }
     store(signal + ESKER_COMPUTED, 1 + host_pairs);
     marks.pulls = pulls;

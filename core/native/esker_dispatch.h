@@ -87,6 +87,7 @@ typedef struct {
   void* worker_context;
   double cpu_patience, card_patience; /* seconds without progress */
   int32_t caller_spins;               /* in `finish`; there is a CPU to spare for it */
+  int32_t follows_cpu;                /* whether its jobs' times correct the layers' costs */
   int64_t* counts;                    /* routings so far: hit, copied, cpu, disk */
   esker_marks* marks;                 /* [layer], of the last step */
   double* miss_seconds;               /* what misses cost the last step: waiting, cpu, copies */

@@ -21,9 +21,13 @@ double cpu_seconds(const esker_layer& layer, int rows) {
   return layer.cpu_seconds + (rows - 1) * layer.cpu_extra_row_seconds;
 }
 
+// A job's start costs about as much as one more expert.
+double job_seconds(const esker_layer& layer, double work) { return work + layer.cpu_seconds; }
+
 }  // namespace
 
-Splitter::Splitter(const esker_setup& setup) : setup_(setup), step_cursors_(setup.pool_count) {
+Splitter::Splitter(const esker_setup& setup)
+    : setup_(setup), paces_(setup.pool_count), step_cursors_(setup.pool_count) {
   const esker_layer& last = setup.layers[setup.layer_count - 1];
   last_used_.assign(last.first + last.job.experts, std::numeric_limits<int64_t>::min());
 }
@@ -47,6 +51,11 @@ int Splitter::split(const esker_layer& layer, const int32_t* ids, int pairs, int
     setup_.counts[kCopied] += misses_[orders].rows;
   }
   fetch_misses(layer, orders);
+  left_to_cpu_ = 0;
+  for (auto miss = misses_.begin() + orders; miss != misses_.end(); ++miss) {
+    left_to_cpu_ += cpu_seconds(layer, miss->rows);
+  }
+  if (orders && !left_to_cpu_) paces_[layer.pool].note_unused();
 
   for (int pair = 0; pair < pairs; ++pair) {
     const int id = ids[pair];
@@ -54,6 +63,10 @@ int Splitter::split(const esker_layer& layer, const int32_t* ids, int pairs, int
     host_ids[pair] = valid && !setup_.table[3 * (layer.first + id)] ? id : -1;
   }
   return orders;
+}
+
+void Splitter::note_cpu_seconds(const esker_layer& layer, double seconds) {
+  paces_[layer.pool].note_job(job_seconds(layer, left_to_cpu_), seconds);
 }
 
 void Splitter::collect_misses(const esker_layer& layer, const int32_t* ids, int pairs) {
@@ -102,14 +115,19 @@ int Splitter::best_pull_count(const esker_layer& layer) const {
   int best = 0;
   double best_seconds = std::numeric_limits<double>::infinity(), on_cpu = 0;
   for (int pulls = static_cast<int>(misses_.size()); pulls > 0; --pulls) {
-    const double seconds = std::max((pulls + on_card) * layer.pull_seconds, on_cpu);
+    const double seconds =
+        std::max((pulls + on_card) * layer.pull_seconds, cpu_road(layer, on_cpu));
     if (pullable(misses_[pulls - 1].expert) && seconds < best_seconds) {
       best = pulls;
       best_seconds = seconds;
     }
     on_cpu += cpu_seconds(layer, misses_[pulls - 1].rows);
   }
-  return on_cpu < best_seconds ? 0 : best;
+  return cpu_road(layer, on_cpu) < best_seconds ? 0 : best;
+}
+
+double Splitter::cpu_road(const esker_layer& layer, double work) const {
+  return setup_.follows_cpu && work ? paces_[layer.pool].seconds(job_seconds(layer, work)) : work;
 }
 
 bool Splitter::pullable(int expert) const {

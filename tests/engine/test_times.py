@@ -1,62 +1,34 @@
 """Where a step's time goes. Each test slows one thing, and finds the delay under its name."""
 
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 
 import psutil
 import pytest
 
 from esker.api.figures import describe
-from esker.device import DeviceOptions, ExpertWorker, Queue
+from esker.device import Queue
 from esker.device.bandwidth import Bandwidths
 from esker.engine.job import Job
 from esker.engine.messages import Batch, Span
 from esker.engine.sampling import Sampling
 from esker.experts import ExpertCounts
 from esker.experts.costs import NEVER_PULL, MissCosts
-from esker.experts.native import library
 from esker.host.times import Times
 from esker.nn import NgramEmbedding
 from esker.nn.model import trace_layers
 from esker.placement.limits import bytes_per_token
 from esker_conformance import tiny
-from esker_cpu.device import CpuDevice
 from tests.api.rig import Card, card_backend, start
+from tests.engine.slow_cpu import Cpu, staged
 
 DELAY = 0.02
 TOKENS = tiny.some_tokens(0, 128)
 
 
-class Cpu(CpuDevice):
-    def __init__(self, delay=0.0):
-        super().__init__(0, DeviceOptions(1))
-        ffi, real = library()[0], super().expert_worker()
-
-        @ffi.callback("esker_expert_fn")
-        def late(context, job):
-            time.sleep(delay)
-            ffi.cast("esker_expert_fn", real.function)(context, job)
-
-        self._late = late
-        self._late_worker = ExpertWorker(int(ffi.cast("uintptr_t", late)), real.context)
-
-    def expert_worker(self):
-        return self._late_worker
-
-
 def slowed(function):
     return lambda *arguments: (time.sleep(DELAY), function(*arguments))[1]
-
-
-@contextmanager
-def staged(card, cpu, model=None, **wishes):
-    with (
-        card,
-        cpu,
-        closing(tiny.open_stage(model or tiny.transformer(), card, cpu, **wishes)) as stage,
-    ):
-        yield stage
 
 
 def times_of_a_step(stage, rows=1, start=0):

@@ -31,7 +31,7 @@ class Host:
     policy: Callable[[int], CachePolicy]
     profile: Path | None = None
     costs: MissCosts | None = None
-    """In place of measured ones."""
+    """In place of measured ones, and then never corrected."""
     helper: Device | None = None
 
 

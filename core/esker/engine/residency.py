@@ -136,7 +136,14 @@ class CachedExperts(Experts):
         self.cache = ExpertCache(session, home.store, slabs, plan.slots, table_address, home.policy)
         self._pulls_pageable = plan.reproducible and plan.handoff is Handoff.SEGMENTS
         spins = session.device.info.kind != "processor" and has_spare_cpu(host.threads)
-        self._dispatcher = Dispatcher(session, self.cache, worker, self._pulls_pageable, spins)
+        self._dispatcher = Dispatcher(
+            session,
+            self.cache,
+            worker,
+            pulls_pageable=self._pulls_pageable,
+            caller_spins=spins,
+            follows_cpu=not host.costs,
+        )
         self.addresses = self._dispatcher.mailbox.addresses
         self._helper = HelperCard(plan.helper, host.helper) if plan.helper and host.helper else None
 

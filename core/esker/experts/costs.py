@@ -21,7 +21,7 @@ _MANY_ROWS = 4
 
 @dataclass(frozen=True)
 class MissCosts:
-    """Seconds for one more expert. What the two roads cost at their start is about equal."""
+    """Seconds for one more expert."""
 
     pull: float
     cpu: float

@@ -47,8 +47,10 @@ class Dispatcher:
         session: Session,
         cache: ExpertCache,
         worker: ExpertWorker,
+        *,
         pulls_pageable: bool,
         caller_spins: bool,
+        follows_cpu: bool,
     ) -> None:
         self._session, self._cache = session, cache  # the native side points into the cache
         self._ffi, self._lib = library()
@@ -91,6 +93,7 @@ class Dispatcher:
             "tier": store.tier.native if store.tier else self._ffi.NULL,
             "pulls_pageable": pulls_pageable,
             "caller_spins": caller_spins,
+            "follows_cpu": follows_cpu,
             "worker": self._ffi.cast("esker_expert_fn", worker.function),
             "worker_context": self._ffi.cast("void*", worker.context),
             "cpu_patience": CPU_PATIENCE,

@@ -1,4 +1,4 @@
-"""What core/native/splitter.cpp does in a step of one row, without a card or a thread.
+"""What core/native/splitter.cpp does in a step of one row with given costs, without a card.
 
 A test holds the two to the same counts.
 """
