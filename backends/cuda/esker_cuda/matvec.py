@@ -1,4 +1,4 @@
-"""Specialises kernels/matvec.cu, and sizes its launches."""
+"""Turns the kit's launches of `matvec` into those of kernels/matvec.cu."""
 
 import math
 from collections.abc import Sequence
