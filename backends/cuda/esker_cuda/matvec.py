@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from esker.tensor import BLOCK_TYPES, ops
+from esker.tensor import BLOCK_TYPES, aligned, ops
 from esker_simt import Address, Launch, Order, Source
 
 from .sources import own_source
@@ -44,11 +44,8 @@ def staged_source(portable: Source, groups: int, matrices: int) -> Source | None
     name, kind = str(given["TYPE"]), _TYPES[str(given["TYPE"])]
     if name == "iq3_s" and given["ROW_TILE"] == 1:
         threads *= 2  # so that a multiprocessor fills only one table
-    group, codebook = (
-        ops.ACTIVATION_BLOCK if kind.quantized else _FLOATS_IN_A_GROUP,
-        kind.codebook(),
-    )
-    warp_bytes = kind.nbytes(_WARP * group)
+    group = ops.ACTIVATION_BLOCK if kind.quantized else _FLOATS_IN_A_GROUP
+    warp_bytes, codebook = kind.nbytes(_WARP * group), kind.codebook()
     return own_source(
         portable,
         GROUPS=groups,
@@ -124,10 +121,6 @@ def _first_matrix(launch: Launch) -> tuple[Address, int]:
     return address, height * row_bytes
 
 
-def _up_to(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
-
-
 @cache
 def _shape(
     source: Source, heights: tuple[int, ...], row_tiles: int, multiprocessors: int
@@ -136,7 +129,7 @@ def _shape(
     teams, groups, row_tile = defines["TEAMS"], defines["GROUPS"], defines["ROW_TILE"]
     threads, warp_bytes, ahead = teams * groups, defines["WARP_BYTES"], defines["AHEAD"]
     warps, turn_sums = threads // _WARP, 4 * row_tile * threads // _SQUAD
-    slot = _up_to(warp_bytes + warp_bytes % 16, _LINE)
+    slot = aligned(warp_bytes + warp_bytes % 16, _LINE)
     before_sums = defines["TABLE_BYTES"] + warps * (ahead * slot + _LINE)
     at_once = _blocks_at_once(threads, before_sums)
     wave = at_once * multiprocessors
@@ -144,7 +137,7 @@ def _shape(
 
     def blocks(turns: int) -> list[int]:
         fewest = (-(-height // (teams * turns)) for height in heights)
-        return [_up_to(each, in_step if turns > 1 else 1) for each in fewest]
+        return [aligned(each, in_step if turns > 1 else 1) for each in fewest]
 
     def duration(turns: int) -> int:
         return -(-sum(blocks(turns)) * row_tiles // wave) * (turns + _TURNS_TO_START_AND_END)
@@ -156,4 +149,4 @@ def _shape(
     counts = blocks(turns)
     if turns > 1:  # the rest of the wave spares some blocks their last turn
         counts[0] += max(0, wave // row_tiles - sum(counts)) // in_step * in_step
-    return _Shape(tuple(counts), threads, before_sums + _up_to(turns, ahead) * turn_sums)
+    return _Shape(tuple(counts), threads, before_sums + aligned(turns, ahead) * turn_sums)

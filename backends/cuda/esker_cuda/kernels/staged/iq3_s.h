@@ -2,7 +2,7 @@
 // that no lookups collide. A word of it has the entries that a low byte names without and with its
 // ninth bit, each as four nibbles. A nibble n stands for the magnitude 2 n + 1.
 #pragma once
-#include "staged/slots.h"
+#include "staged/kit_product.h"
 
 #define LOW_BYTES 256
 static_assert(TABLE_BYTES == 4 * WARP * LOW_BYTES && TEAMS * GROUPS >= LOW_BYTES);
@@ -67,9 +67,3 @@ struct Decoder {
     return w;
   }
 };
-
-typedef Inputs Activations;
-
-DEV Activations load_activations(Operands in, u32 group) { return load_inputs(in, group); }
-
-DEV float product(const Block& w, const Activations& x) { return multiply_add(w, x, 0.0f); }

@@ -1,6 +1,6 @@
 // Any type, by the kit's decoder. Its codebook is copied to the start of shared memory.
 #pragma once
-#include "staged/slots.h"
+#include "staged/kit_product.h"
 
 #define CODEBOOK_THREADS 128
 
@@ -27,9 +27,3 @@ struct Decoder {
     return unpack((const u8*)__builtin_assume_aligned(shared + start + slot, 8), LANE, shared);
   }
 };
-
-typedef Inputs Activations;
-
-DEV Activations load_activations(Operands in, u32 group) { return load_inputs(in, group); }
-
-DEV float product(const Weights& w, const Activations& x) { return multiply_add(w, x, 0.0f); }
