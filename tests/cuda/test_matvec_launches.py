@@ -63,7 +63,13 @@ def test_a_large_card_takes_a_layers_matrix_in_one_whole_wave():
 
 @pytest.mark.parametrize(
     ("kind", "width", "height"),
-    [("BF16", 10240, 320), ("Q8_0", 640, 64), ("Q8_0", 1184, 64), ("F16", 2560, 248320)],
+    [
+        ("BF16", 10240, 320),
+        ("Q8_0", 640, 64),
+        ("Q8_0", 1184, 64),
+        ("Q4_K", 12544, 4096),
+        ("F16", 2560, 248320),
+    ],
 )
 def test_other_shapes_keep_the_portable_kernel_for_any_rows(kind, width, height):
     assert [staged(BY_NAME[kind], width, (height,), rows) for rows in (1, 4)] == [None, None]
