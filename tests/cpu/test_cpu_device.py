@@ -1,5 +1,6 @@
 """Opening the device, its pool, and the dispatcher's way in."""
 
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -121,6 +122,18 @@ def test_the_dispatcher_gets_the_same_rows_while_programs_run(device, rng):
         for (actual, progress), expected in zip(handed, launched, strict=True):
             np.testing.assert_array_equal(actual, expected)
             assert progress
+
+
+@pytest.mark.parametrize("rows", [1, 4, 300])
+def test_experts_wait_for_inputs_whose_thread_has_lost_its_core(rng, rows):
+    jobs = [cases.experts(rng, rows, ["Q4_K", "Q4_K", "Q6_K"]) for _ in range(3)]
+    with (
+        BACKEND.open(0, DeviceOptions(1)) as alone,
+        BACKEND.open(0, DeviceOptions(4 * os.cpu_count())) as crowd,
+    ):
+        expected = [through_worker(alone, case)[0] for case in jobs]
+        for case, rows_alone in 40 * list(zip(jobs, expected, strict=True)):
+            np.testing.assert_array_equal(through_worker(crowd, case)[0], rows_alone)
 
 
 def test_a_long_job_keeps_showing_progress(device, rng):

@@ -1,6 +1,8 @@
 // ExpertRows. A route is one choice of one row: row * top_k + choice. Routes are grouped by
 // expert, so that its weights are read once, and each expert is spread over all threads.
+#include <atomic>
 #include <chrono>
+#include <new>
 #include <utility>
 
 #include "input_rows.h"
@@ -13,9 +15,10 @@ namespace {
 enum Role { kGate, kUp, kDown };
 
 // Up to kBatchInputs of one expert's routes.
-struct Batch {
+struct alignas(kCacheLine) Batch {
   int32_t expert, first, count;
-  int32_t parts_done;  // of its gates and ups
+  std::atomic<int> parts_done = 0;  // of its gates and ups
+  std::atomic<bool> has_inner = false;
 };
 
 // gates = silu(gates) * ups, for a whole number of vectors.
@@ -46,6 +49,16 @@ class Progress {
   Clock::time_point slow_from_;
 };
 
+// Tasks that call step(sweep, first, end), where each sweep is over all of a matrix's parts.
+template <class Step>
+auto by_sweeps(int parts, const Progress& progress, Step step) {
+  auto share = [step, &progress](int sweep, int first, int end) {
+    step(sweep, first, end);
+    progress.note();
+  };
+  return [=](int first, int end) { for_shares(first, end, [&](int) { return parts; }, share); };
+}
+
 class Experts {
  public:
   Experts(const esker_expert_rows& op, int rows, Scratch& scratch)
@@ -64,37 +77,40 @@ class Experts {
     int batch_count = group_routes();
     if (batch_count == 0) return;
     const Progress progress(launch.progress);
-    x_.quantize_all(launch);
-
     const Batch& last = batches_[batch_count - 1];
-    int inputs = divide_up(last.first + last.count, batch_count);
+    const int inputs = divide_up(last.first + last.count, batch_count);
+    const bool in_slabs = inputs > kFewInputs && inner_.is_quantized();
+    const int passes = in_slabs ? 1 : 2;
+    const int inner_parts = parts_of(op_.width), out_parts = parts_of(op_.hidden);
 
-    // Runs step(batch, pass, first, end) over the parts of a matrix, in each of a batch's passes.
-    auto for_parts = [&](Role shape, int passes, auto step) {
-      esker_matrix weights = matrix(last.expert, shape);
-      int parts = parts_of(weights.rows);
-      auto share = [&](int sweep, int first, int end) {
-        step(batches_[sweep / passes], sweep % passes, first, end);
-        progress.note();
-      };
-      launch.pool.for_runs(
-          batch_count * passes * parts, least_parts(weights.columns, inputs),
-          [&](int first, int end) { for_shares(first, end, [&](int) { return parts; }, share); });
+    alignas(kCacheLine) std::atomic<int> rows_left = x_.is_quantized() ? launch.rows : 0;
+    auto quantize = [&](int first, int end) {
+      for (int row = first; row < end; ++row) x_.quantize_row(row);
+      rows_left -= end - first;
     };
-
-    if (inputs <= kFewInputs || !inner_.is_quantized()) {
-      for_parts(kGate, 2, [&](Batch& batch, int role, int first, int end) {
-        gate_or_up(batch, Role(role)).compute_parts(first, end);
-        int done = __atomic_add_fetch(&batch.parts_done, end - first, __ATOMIC_ACQ_REL);
-        if (done == 2 * parts_of(op_.width)) activate(batch);
-      });
-    } else {
-      for_parts(kGate, 1, [&](const Batch& batch, int, int first, int end) {
+    auto raise = by_sweeps(inner_parts, progress, [&](int sweep, int first, int end) {
+      Batch& batch = batches_[sweep / passes];
+      const Product product = gate_or_up(batch, Role(sweep % passes));
+      product.await_inputs(first, [&] { return rows_left == 0; });
+      if (in_slabs) {
         for_slabs(op_.width, first, end, [&](int row) { gate_and_up(batch, row); });
-      });
-    }
-    for_parts(kDown, 1, [&](const Batch& batch, int, int first, int end) {
-      down(batch).compute_parts(first, end);
+      } else {
+        product.compute_parts(first, end);
+      }
+      if ((batch.parts_done += end - first) < passes * inner_parts) return;
+      if (!in_slabs) activate(batch);
+      batch.has_inner = true;
+    });
+    auto lower = by_sweeps(out_parts, progress, [&](int sweep, int first, int end) {
+      const Batch& batch = batches_[sweep];
+      const Product product = down(batch);
+      product.await_inputs(first, [&] { return batch.has_inner.load(); });
+      product.compute_parts(first, end);
+    });
+    launch.pool.for_phases({
+        {rows_left, 1, quantize},
+        {batch_count * passes * inner_parts, least_parts(op_.hidden, inputs), raise},
+        {batch_count * out_parts, least_parts(op_.width, inputs), lower},
     });
   }
 
@@ -130,7 +146,7 @@ class Experts {
       int left = std::exchange(ends_[expert], first);
       for (int parts = divide_up(left, kBatchInputs); parts > 0; --parts) {
         int count = divide_up(left, parts);
-        batches_[batches++] = {expert, first, count, 0};
+        new (batches_ + batches++) Batch{expert, first, count};
         first += count;
         left -= count;
       }

@@ -1,5 +1,6 @@
 // How a product is cut into parts for threads, and how their results get back to its rows.
 #pragma once
+#include "pool.h"
 #include "product.h"
 
 namespace esker {
@@ -9,7 +10,7 @@ inline int parts_of(int rows) { return Streams(rows).length(); }
 
 // How many parts are worth the cost of taking them from the pool.
 inline int least_parts(int columns, int inputs) {
-  constexpr int kLeastWeights = 128 * 1024;
+  constexpr int kLeastWeights = 192 * 1024;
   return inputs > kFewInputs ? kSlabVectors : kLeastWeights / (kLanes * columns) + 1;
 }
 
@@ -47,14 +48,29 @@ struct Product {
   }
 
   void compute_parts(int first, int end) const {
-    if (count > most_streamed_inputs(weights.type))
+    if (!is_streamed())
       return for_slabs(weights.rows, first, end, [&](int row) { compute_slab(row); });
     for (; first < end; first += kMostSteps)
       compute_steps(first, std::min(end - first, kMostSteps));
   }
 
+  // Meanwhile it fetches the start of the parts from `first` on.
+  template <class Ready>
+  void await_inputs(int first, Ready ready) const {
+    if (ready()) return;
+    const Streams streams(weights.rows);
+    const int64_t row_bytes = row_bytes_of(weights);
+    for (int at = 0; is_streamed() && at < kMostBytesAhead && !ready(); at += kCacheLine)
+      for (int lane = 0; lane < kLanes; ++lane)
+        __builtin_prefetch(weights.data + (streams.start(lane) + first) * row_bytes + at, 0, 2);
+    for (Backoff backoff; !ready();) backoff.pause();
+  }
+
  private:
+  static constexpr int kMostBytesAhead = 4096;  // of each stream
   static constexpr int kMostSteps = 32;
+
+  bool is_streamed() const { return count <= most_streamed_inputs(weights.type); }
 
   void compute_steps(int first, int steps) const {
     Floats sums[kMostSteps * kFewInputs];

@@ -28,6 +28,9 @@ constexpr auto kWorkerPatience = 1ms;
 constexpr auto kCallerPatience = 300us;
 // Constant system calls would slow the core's other hardware thread, which may be at work.
 constexpr auto kYieldEvery = 30us;
+// Those two, in pauses of some 30 ns.
+constexpr int kPausesOfPatience = 10'000, kPausesPerYield = 1000;
+constexpr auto kNap = 50us;
 
 void relax() {
 #if defined(__x86_64__)
@@ -81,8 +84,8 @@ struct alignas(8) Range {
   int size() const { return back - front; }
 };
 
-// One thread's tasks. Its owner takes them from the front, and others from the back.
-class alignas(kApart) Share {
+// One thread's tasks in a phase. It takes them from the front, and others from the back.
+class Share {
  public:
   void assign(Range range, int least) {
     least_.store(least, std::memory_order_relaxed);
@@ -95,6 +98,7 @@ class alignas(kApart) Share {
     while (left.size() > 0) {
       int least = least_.load(std::memory_order_relaxed);
       int run = std::min(std::max(left.size() / kRunsAhead, least), left.size());
+      if (left.size() - run < least / 3) run = left.size();  // no crumbs
       int count = least == Pool::kSingly ? 1 : run;
       int cut = is_owner ? left.front + count : left.back - count;
       Range front = {left.front, cut}, back = {cut, left.back};
@@ -112,7 +116,16 @@ class alignas(kApart) Share {
   std::atomic<int> least_{0};
 };
 
+struct alignas(kApart) Shares {
+  Share of_phase[Pool::kMostPhases];
+};
+
 }  // namespace
+
+void Backoff::pause() {
+  if (++pauses_ > kPausesOfPatience) return std::this_thread::sleep_for(kNap);
+  pauses_ % kPausesPerYield ? relax() : std::this_thread::yield();
+}
 
 struct Pool::Team {
   explicit Team(int threads) : shares(threads) {}
@@ -123,18 +136,25 @@ struct Pool::Team {
     for (std::thread& worker : workers) worker.join();
   }
 
-  // The job is read only once a task is taken: it cannot change until that task is counted.
+  // The caller, at least, takes all that is left of a phase before it waits in a later one.
   void work(size_t self) {
+    for (int phase = 0; phase < kMostPhases; ++phase)
+      if (ends_job(self, phase)) return finishing.wake();
+  }
+
+  // A phase is read only once a task is taken: it cannot change until that task is counted.
+  bool ends_job(size_t self, int phase) {
     for (size_t i = 0; i < shares.size(); ++i) {
-      Share& share = shares[(self + i) % shares.size()];
+      Share& share = shares[(self + i) % shares.size()].of_phase[phase];
       int finished = 0;
       for (Range taken; (taken = share.take(i == 0)).size() > 0; finished += taken.size())
-        job.call(job.tasks, taken.front, taken.back);
-      if (finished && (unfinished -= finished) == 0) return finishing.wake();
+        phases[phase].call(phases[phase].tasks, taken.front, taken.back);
+      if (finished && (unfinished -= finished) == 0) return true;
       // Every share lies in another core's cache, so all are asked for at once.
       for (size_t other = 0; i == 0 && other < shares.size(); ++other)
         __builtin_prefetch(&shares[other]);
     }
+    return false;
   }
 
   void serve(size_t self, const std::vector<int32_t>& cpus) {
@@ -146,12 +166,12 @@ struct Pool::Team {
     }
   }
 
-  std::vector<Share> shares;
+  std::vector<Shares> shares;
   std::vector<std::thread> workers;
   alignas(kApart) std::mutex turn;
   alignas(kApart) std::atomic<uint64_t> jobs{0};
   std::atomic<bool> closing{false};
-  Job job = {};
+  Phase phases[kMostPhases];
   alignas(kApart) std::atomic<int> unfinished{0};
   WaitingRoom idle, finishing;
 };
@@ -162,13 +182,21 @@ Pool::Pool(int threads, const std::vector<int32_t>& cpus) : team_(std::make_uniq
 
 Pool::~Pool() = default;
 
-void Pool::run(Job job, int count) {
+void Pool::for_phases(const Phase (&phases)[kMostPhases]) {
   Team& team = *team_;
-  team.job = job;
-  team.unfinished.store(count, std::memory_order_relaxed);
+  std::copy_n(phases, kMostPhases, team.phases);
+  int total = 0;
+  for (const Phase& phase : phases) total += phase.count;
+  team.unfinished.store(total, std::memory_order_relaxed);
   int64_t threads = team.shares.size();
-  for (int64_t i = 0; i < threads; ++i)
-    team.shares[i].assign({int(count * i / threads), int(count * (i + 1) / threads)}, job.least);
+  for (int64_t i = 0; i < threads; ++i) {
+    for (int phase = 0; phase < kMostPhases; ++phase) {
+      auto start = [&](int64_t of) {
+        return int((phases[phase].count * of + threads - 1) / threads);
+      };
+      team.shares[i].of_phase[phase].assign({start(i), start(i + 1)}, phases[phase].least);
+    }
+  }
   ++team.jobs;
   team.idle.wake();
   team.work(0);

@@ -7,9 +7,32 @@
 
 namespace esker {
 
+// The arguments of `Pool::for_runs`. It must not outlive `tasks`.
+struct Phase {
+  template <class Tasks>
+  Phase(int count, int least, const Tasks& tasks)
+      : count(count), least(least), tasks(&tasks), call([](const void* erased, int first, int end) {
+          (*static_cast<const Tasks*>(erased))(first, end);
+        }) {}
+  Phase() = default;
+
+  int count = 0, least = 0;
+  const void* tasks = nullptr;
+  void (*call)(const void* tasks, int first, int end) = nullptr;
+};
+
+// How a task waits for one of an earlier phase, which may have lost its core.
+class Backoff {
+ public:
+  void pause();
+
+ private:
+  int64_t pauses_ = 0;
+};
+
 class Pool {
  public:
-  static constexpr int kSingly = 0;
+  static constexpr int kSingly = 0, kMostPhases = 3;
 
   // Throws if the system refuses. See esker_cpu_open for `cpus`.
   Pool(int threads, const std::vector<int32_t>& cpus);
@@ -25,15 +48,16 @@ class Pool {
   }
 
   // For tasks too small to be taken singly: calls tasks(first, end) until all are done. The runs
-  // get shorter as the work runs out, down to `least`.
+  // get shorter as the work runs out, down to about `least`.
   template <class Tasks>
   void for_runs(int count, int least, const Tasks& tasks) {
     if (count <= std::max(least, 1)) return tasks(0, count);
-    auto call = [](const void* erased, int first, int end) {
-      (*static_cast<const Tasks*>(erased))(first, end);
-    };
-    run({&tasks, call, least}, count);
+    for_phases({{count, least, tasks}});
   }
+
+  // Like `for_runs` on each in turn, but a phase begins while the last tasks of the one before
+  // still run. So a task must itself wait for those of earlier phases that it needs.
+  void for_phases(const Phase (&phases)[kMostPhases]);
 
   bool has_caller() const;
 
@@ -48,13 +72,6 @@ class Pool {
   };
 
  private:
-  struct Job {
-    const void* tasks;
-    void (*call)(const void* tasks, int first, int end);
-    int least;
-  };
-  void run(Job job, int count);
-
   struct Team;
   std::unique_ptr<Team> team_;
 };

@@ -222,6 +222,13 @@ void multiply_slab(const esker_matrix& weights, int first_row, const Input* inpu
   });
 }
 
+int64_t row_bytes_of(const esker_matrix& weights) {
+  int64_t bytes = 0;
+  with_type(weights.type,
+            [&](auto type) { bytes = weights.columns / type.kWeights * type.kBytes; });
+  return bytes;
+}
+
 int most_streamed_inputs(int id) {
   int most = 0;
   with_type(id, [&](auto type) { most = kMostStreamed<decltype(type)>; });

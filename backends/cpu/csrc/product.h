@@ -41,6 +41,8 @@ class Streams {
   int rows_, length_;
 };
 
+int64_t row_bytes_of(const esker_matrix& weights);
+
 // The most inputs that `multiply_streams` takes with weights of this type.
 int most_streamed_inputs(int type);
 
