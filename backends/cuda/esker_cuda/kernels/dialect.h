@@ -60,6 +60,15 @@ DEV Words as_words(uint4 bits) { return {{bits.x, bits.y, bits.z, bits.w}}; }
 DEV Words read_words(const void* p) { return as_words(READ((const uint4*)p)); }
 DEV Words read_fresh_words(const void* p) { return as_words(__ldcv((const uint4*)p)); }
 
+#if __CUDA_ARCH__ >= 700
+#define READ_SIGNAL read_signal
+DEV int read_signal(volatile int* signal) {
+  int value;
+  asm volatile("ld.acquire.sys.s32 %0, [%1];" : "=r"(value) : "l"(signal) : "memory");
+  return value;
+}
+#endif
+
 DEV float from_half(u32 bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((u16)bits));

@@ -1,6 +1,8 @@
 // The card's side of the mailbox that esker_dispatch.h describes.
 #include "common.h"
 
+#define IN_FLIGHT 4
+
 enum { ABORT, PROGRESS, LATE_LAYER };
 enum { RUNG, ORDERED, COMPUTED };
 
@@ -15,16 +17,23 @@ typedef struct {
   int renewable;  // whether the host's progress starts the count again
 } Patience;
 
+#ifndef READ_SIGNAL
+// Once it is not zero, later loads see all that the host wrote before it.
+#define READ_SIGNAL read_signal
+DEV int read_signal(GLOBAL volatile int* signal) {
+  const int value = *signal;
+  if (value) SYSTEM_FENCE();
+  return value;
+}
+#endif
+
 // One thread calls this. Zero means that the step is lost, and every other wait ends too.
 DEV int await_signal(GLOBAL volatile int* signal, Patience patience) {
   int progress = -1;
   for (int left = patience.rounds; left > 0; left--) {
     for (int poll = 0; poll < 64; poll++) {
-      const int value = *signal;
-      if (value) {
-        SYSTEM_FENCE();
-        return value;
-      }
+      const int value = READ_SIGNAL(signal);
+      if (value) return value;
     }
     if (patience.control[ABORT]) return 0;
     if (patience.renewable && patience.control[PROGRESS] != progress) {
@@ -38,17 +47,27 @@ DEV int await_signal(GLOBAL volatile int* signal, Patience patience) {
   return 0;
 }
 
-// Reads an order from the host, and makes the table say what will be true once it is carried out.
-DEV Order take_order(GLOBAL const Order* posted, GLOBAL u64* table, int up_offset,
-                     int down_offset) {
-  const Words places = read_fresh_words(posted), experts = read_fresh_words(&posted->expert);
-  const Order order = {(i64)places.v[1] << 32 | places.v[0], (i64)places.v[3] << 32 | places.v[2],
-                       (int)experts.v[0], (int)experts.v[2]};
+// By the whole block. A load over the bus takes microseconds, so a thread's all start together.
+DEV void copy_mail(GLOBAL void* target, GLOBAL const void* source, int quads) {
+  for (int first = TID; first < quads; first += IN_FLIGHT * THREADS) {
+    Words held[IN_FLIGHT];
+    UNROLL for (int i = 0; i < IN_FLIGHT; i++) {
+      const int at = first + i * THREADS;
+      if (at < quads) held[i] = read_fresh_words((GLOBAL const Words*)source + at);
+    }
+    UNROLL for (int i = 0; i < IN_FLIGHT; i++) {
+      const int at = first + i * THREADS;
+      if (at < quads) ((GLOBAL Words*)target)[at] = held[i];
+    }
+  }
+}
+
+// Makes the table say what will be true once the order is carried out.
+DEV void enter_order(Order order, GLOBAL u64* table, int up_offset, int down_offset) {
   table[3 * order.expert] = order.slot_address;
   table[3 * order.expert + 1] = order.slot_address + up_offset;
   table[3 * order.expert + 2] = order.slot_address + down_offset;
   for (int part = 0; part < 3 && order.victim >= 0; part++) table[3 * order.victim + part] = 0;
-  return order;
 }
 
 // `table` is that of all layers, in which this one starts at expert `first`. The orders are left
@@ -66,9 +85,7 @@ KERNEL(ring, THREADS, GLOBAL const float* x, GLOBAL const int* ids, GLOBAL int* 
     if (ids[pair] >= 0 && !table[3 * (first + ids[pair])]) missed = 1.0f;
   }
   const bool any_missed = block_max(missed, scratch) > 0.0f;
-  for (int i = 4 * TID; any_missed && i < values; i += 4 * THREADS) {
-    store4(inputs + i, load4(x + i));
-  }
+  if (any_missed) copy_mail(inputs, x, values / 4);
   SYSTEM_FENCE();
   SYNC();
 
@@ -79,8 +96,10 @@ KERNEL(ring, THREADS, GLOBAL const float* x, GLOBAL const int* ids, GLOBAL int* 
     *order_count = count[0] = ordered ? ordered - 1 : 0;
   }
   SYNC_GLOBAL();
+  copy_mail(orders, posted_orders, count[0] * (int)(sizeof(Order) / sizeof(Words)));
+  SYNC_GLOBAL();
   for (int i = TID; i < count[0]; i += THREADS) {
-    orders[i] = take_order(posted_orders + i, table, up_offset, down_offset);
+    enter_order(orders[i], table, up_offset, down_offset);
   }
   SYNC_GLOBAL();
   for (int pair = TID; pair < pairs; pair += THREADS) {
@@ -108,9 +127,7 @@ KERNEL(receive, THREADS, GLOBAL const int* left, GLOBAL const Words* results, GL
   const Patience patience = {control, layer, rounds, renewable};
   if (TID == 0) await_signal(signals + COMPUTED, patience);
   SYNC_GLOBAL();
-  for (int at = TID; at < quads; at += THREADS) {
-    out[BID_X * quads + at] = read_fresh_words(results + BID_X * quads + at);
-  }
+  copy_mail(out + BID_X * quads, results + BID_X * quads, quads);
 }
 
 // Rings, and reports whether the host's answer arrived while it ran.

@@ -75,7 +75,7 @@ class Builder:
         self._order = Order.NEXT
 
     def begin_op(self, *, beside_last: bool = False) -> None:
-        """`beside_last` is for ops of one launch and no workspace, as the last must have been."""
+        """`beside_last` is for an op of one launch and no workspace, beside the latest launch."""
         self._end = self._shared_end
         if beside_last:
             self._order = Order.BESIDE_LAST

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from itertools import pairwise
 from typing import Any, TypeVar
 
-from esker.tensor import Program, Tensor, fused, ops
+from esker.tensor import Program, Tensor, doorbell, fused, ops
 
 from ..launch import Launch, Source
 from .builder import Builder, Operand, Target
@@ -58,9 +59,11 @@ def lower_parts(op: fused.Fused, builder: Builder) -> None:
 
 
 def _beside_last(program: Program) -> Iterator[bool]:
-    """For each op. Only a commit's run at once, whose tensors and states never share memory."""
+    """For each op. The host's rows arrive while the card writes its own to the same tensor, and
+    a commit's ops run at once, since their tensors and states never share memory."""
     if program.is_prompt or not all(op.recurrent for op in program.ops):
-        yield from (False for _ in program.ops)
+        for last, op in pairwise([None, *program.ops]):
+            yield isinstance(last, ops.ExpertRows) and isinstance(op, doorbell.Receive)
         return
     read, written = set[Tensor](), set[Tensor]()
     for op in program.ops:
