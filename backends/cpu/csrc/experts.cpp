@@ -14,6 +14,9 @@ namespace {
 
 enum Role { kGate, kUp, kDown };
 
+// Every thread waits for the input, so several round it. This many blocks are whole cache lines.
+constexpr int kPieceBlocks = 16;
+
 // Up to kBatchInputs of one expert's routes.
 struct alignas(kCacheLine) Batch {
   int32_t expert, first, count;
@@ -83,15 +86,20 @@ class Experts {
     const int passes = in_slabs ? 1 : 2;
     const int inner_parts = parts_of(op_.width), out_parts = parts_of(op_.hidden);
 
-    alignas(kCacheLine) std::atomic<int> rows_left = x_.is_quantized() ? launch.rows : 0;
+    const int row_pieces = divide_up(x_.row_blocks(), kPieceBlocks);
+    alignas(kCacheLine) std::atomic<int> pieces_left = launch.rows * row_pieces;
     auto quantize = [&](int first, int end) {
-      for (int row = first; row < end; ++row) x_.quantize_row(row);
-      rows_left -= end - first;
+      for (int piece = first; piece < end; ++piece) {
+        int start = piece % row_pieces * kPieceBlocks;
+        x_.quantize_blocks(piece / row_pieces, start,
+                           std::min(start + kPieceBlocks, x_.row_blocks()));
+      }
+      pieces_left -= end - first;
     };
     auto raise = by_sweeps(inner_parts, progress, [&](int sweep, int first, int end) {
       Batch& batch = batches_[sweep / passes];
       const Product product = gate_or_up(batch, Role(sweep % passes));
-      product.await_inputs(first, [&] { return rows_left == 0; });
+      product.await_inputs(first, [&] { return pieces_left == 0; });
       if (in_slabs) {
         for_slabs(op_.width, first, end, [&](int row) { gate_and_up(batch, row); });
       } else {
@@ -108,7 +116,7 @@ class Experts {
       product.compute_parts(first, end);
     });
     launch.pool.for_phases({
-        {rows_left, 1, quantize},
+        {pieces_left, 1, quantize},
         {batch_count * passes * inner_parts, least_parts(op_.hidden, inputs), raise},
         {batch_count * out_parts, least_parts(op_.width, inputs), lower},
     });
@@ -143,6 +151,7 @@ class Experts {
 
     int batches = 0;
     for (int expert = 0, first = 0; expert < op_.experts; ++expert) {
+      if (ends_[expert] == 0) continue;
       int left = std::exchange(ends_[expert], first);
       for (int parts = divide_up(left, kBatchInputs); parts > 0; --parts) {
         int count = divide_up(left, parts);

@@ -31,13 +31,17 @@ class InputRows {
     if (row_interleaved_) interleave(block, interleaved_[row * row_interleaved_ + index]);
   }
 
-  void quantize_row(int64_t row) const {
-    fetch(floats_ + row * width_, row_blocks_ * Int8Block::kLength);
-    fetch<true>(blocks_ + row * row_blocks_, row_blocks_);
-    fetch<true>(interleaved_ + row * row_interleaved_, row_interleaved_);
-    for (int i = 0; i < row_blocks_; ++i)
-      set_block(row, i, floats_ + row * width_ + i * Int8Block::kLength);
+  int row_blocks() const { return row_blocks_; }
+
+  void quantize_blocks(int64_t row, int first, int end) const {
+    const float* values = floats_ + row * width_;
+    fetch(values + first * Int8Block::kLength, (end - first) * Int8Block::kLength);
+    fetch<true>(blocks_ + row * row_blocks_ + first, end - first);
+    if (row_interleaved_) fetch<true>(interleaved_ + row * row_interleaved_ + first, end - first);
+    for (int i = first; i < end; ++i) set_block(row, i, values + i * Int8Block::kLength);
   }
+
+  void quantize_row(int64_t row) const { quantize_blocks(row, 0, row_blocks_); }
 
   void quantize_all(const Launch& launch) const {
     if (is_quantized()) launch.for_rows(width_, [&](int64_t row) { quantize_row(row); });
