@@ -5,19 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from esker.tensor import ExpertBank, Program, Tensor, Weight, ops
+from esker.tensor import ExpertBank, Program, Tensor, ops
 from esker.tensor.doorbell import with_doorbells
-from esker_conformance.weights import TYPES
+from esker_conformance.weights import random_weight
 from esker_simt import Order
 from esker_simt.lowering import Target, lower
 
 
 def handed_off(*types):
-    def matrices(name):
-        kind = TYPES[name]
-        return Weight(name, kind, (4, 256, 256), np.zeros((4, 256, kind.nbytes(256)), np.uint8))
-
-    bank = ExpertBank(*map(matrices, types), top_k=2)
+    rng = np.random.default_rng(0)
+    bank = ExpertBank(*(random_weight(rng, name, 4, 256, 256) for name in types), top_k=2)
     experts = ops.ExpertRows(Tensor(256), Tensor(2, np.int32), bank, Tensor(512))
     combine = ops.Combine(experts.out, Tensor(2), Tensor(256))
     return with_doorbells(Program((experts, combine)))

@@ -21,7 +21,7 @@ constexpr int kPieceBlocks = 16;
 struct alignas(kCacheLine) Batch {
   int32_t expert, first, count;
   std::atomic<int> parts_done = 0;  // of its gates and ups
-  std::atomic<bool> has_inner = false;
+  std::atomic<int> inner_pending = 1;
 };
 
 // gates = silu(gates) * ups, for a whole number of vectors.
@@ -99,7 +99,7 @@ class Experts {
     auto raise = by_sweeps(inner_parts, progress, [&](int sweep, int first, int end) {
       Batch& batch = batches_[sweep / passes];
       const Product product = gate_or_up(batch, Role(sweep % passes));
-      product.await_inputs(first, [&] { return pieces_left == 0; });
+      product.await_inputs(first, pieces_left);
       if (in_slabs) {
         for_slabs(op_.width, first, end, [&](int row) { gate_and_up(batch, row); });
       } else {
@@ -107,12 +107,12 @@ class Experts {
       }
       if ((batch.parts_done += end - first) < passes * inner_parts) return;
       if (!in_slabs) activate(batch);
-      batch.has_inner = true;
+      batch.inner_pending = 0;
     });
     auto lower = by_sweeps(out_parts, progress, [&](int sweep, int first, int end) {
       const Batch& batch = batches_[sweep];
       const Product product = down(batch);
-      product.await_inputs(first, [&] { return batch.has_inner.load(); });
+      product.await_inputs(first, batch.inner_pending);
       product.compute_parts(first, end);
     });
     launch.pool.for_phases({

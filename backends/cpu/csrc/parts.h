@@ -55,15 +55,15 @@ struct Product {
   }
 
   // Meanwhile it fetches the start of the parts from `first` on.
-  template <class Ready>
-  void await_inputs(int first, Ready ready) const {
-    if (ready()) return;
+  void await_inputs(int first, const std::atomic<int>& pending) const {
+    if (pending == 0) return;
+    const int ahead = is_streamed() ? kMostBytesAhead : 0;
     const Streams streams(weights.rows);
     const int64_t row_bytes = row_bytes_of(weights);
-    for (int at = 0; is_streamed() && at < kMostBytesAhead && !ready(); at += kCacheLine)
+    for (int at = 0; at < ahead && pending != 0; at += kCacheLine)
       for (int lane = 0; lane < kLanes; ++lane)
         __builtin_prefetch(weights.data + (streams.start(lane) + first) * row_bytes + at, 0, 2);
-    for (Backoff backoff; !ready();) backoff.pause();
+    await_zero(pending);
   }
 
  private:

@@ -28,8 +28,6 @@ constexpr auto kWorkerPatience = 1ms;
 constexpr auto kCallerPatience = 300us;
 // Constant system calls would slow the core's other hardware thread, which may be at work.
 constexpr auto kYieldEvery = 30us;
-// Those two, in pauses of some 30 ns.
-constexpr int kPausesOfPatience = 10'000, kPausesPerYield = 1000;
 constexpr auto kNap = 50us;
 
 void relax() {
@@ -38,6 +36,21 @@ void relax() {
 #elif defined(__aarch64__)
   asm volatile("yield");
 #endif
+}
+
+// False if its patience ended first.
+template <class Ready>
+bool spin(std::chrono::microseconds patience, Ready ready) {
+  if (ready()) return true;
+  for (auto start = std::chrono::steady_clock::now(), yielded = start;;) {
+    for (int i = 0; i < 64; ++i, relax())
+      if (ready()) return true;
+    auto now = std::chrono::steady_clock::now();
+    if (now - start > patience) return false;
+    if (now - yielded < kYieldEvery) continue;
+    std::this_thread::yield();
+    yielded = now;
+  }
 }
 
 // Where threads wait for a condition on sequentially consistent atomics: spinning, then asleep.
@@ -59,20 +72,6 @@ class alignas(kApart) WaitingRoom {
   }
 
  private:
-  template <class Ready>
-  static bool spin(std::chrono::microseconds patience, Ready ready) {
-    if (ready()) return true;
-    for (auto start = std::chrono::steady_clock::now(), yielded = start;;) {
-      for (int i = 0; i < 64; ++i, relax())
-        if (ready()) return true;
-      auto now = std::chrono::steady_clock::now();
-      if (now - start > patience) return false;
-      if (now - yielded < kYieldEvery) continue;
-      std::this_thread::yield();
-      yielded = now;
-    }
-  }
-
   std::atomic<int> sleepers_{0};
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -122,9 +121,10 @@ struct alignas(kApart) Shares {
 
 }  // namespace
 
-void Backoff::pause() {
-  if (++pauses_ > kPausesOfPatience) return std::this_thread::sleep_for(kNap);
-  pauses_ % kPausesPerYield ? relax() : std::this_thread::yield();
+void await_zero(const std::atomic<int>& pending) {
+  auto ready = [&] { return pending == 0; };
+  if (spin(kCallerPatience, ready)) return;
+  while (!ready()) std::this_thread::sleep_for(kNap);
 }
 
 struct Pool::Team {

@@ -1,6 +1,7 @@
 // A persistent pool of threads, of which the caller is one.
 #pragma once
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -21,14 +22,8 @@ struct Phase {
   void (*call)(const void* tasks, int first, int end) = nullptr;
 };
 
-// How a task waits for one of an earlier phase, which may have lost its core.
-class Backoff {
- public:
-  void pause();
-
- private:
-  int64_t pauses_ = 0;
-};
+// How a task waits for those of an earlier phase, which may have lost their cores.
+void await_zero(const std::atomic<int>& pending);
 
 class Pool {
  public:

@@ -19,9 +19,14 @@ constexpr bool kIsFloat = Type::Run::kForm == Form::kFloats;
 template <class Type>
 constexpr int kMostStreamed = kIsFloat<Type> || (Type::kUnrolled && kLanes > 4) ? kFewInputs : 1;
 
+template <class Type>
+ESKER_INLINE int64_t row_bytes_as(const esker_matrix& weights) {
+  return weights.columns / Type::kWeights * Type::kBytes;
+}
+
 template <class Type, class RowAt>
 ESKER_INLINE Blocks blocks_of(const esker_matrix& weights, int first_block, RowAt row_at) {
-  int64_t row_bytes = weights.columns / Type::kWeights * Type::kBytes;
+  int64_t row_bytes = row_bytes_as<Type>(weights);
   return {weights.data + first_block * Type::kBytes,
           [&](int lane) { return row_at(lane) * row_bytes; }};
 }
@@ -198,7 +203,7 @@ void decode_row(const esker_matrix& weights, int64_t row, float scale, float* ou
   with_type(weights.type, [&](auto type) {
     using Type = decltype(type);
     int blocks = weights.columns / Type::kWeights;
-    const uint8_t* first = weights.data + row * blocks * Type::kBytes;
+    const uint8_t* first = weights.data + row * row_bytes_as<Type>(weights);
     if constexpr (kIsFloat<Type>) {
       widen_floats<Type>(first, weights.columns, scale, out);
     } else {
@@ -224,8 +229,7 @@ void multiply_slab(const esker_matrix& weights, int first_row, const Input* inpu
 
 int64_t row_bytes_of(const esker_matrix& weights) {
   int64_t bytes = 0;
-  with_type(weights.type,
-            [&](auto type) { bytes = weights.columns / type.kWeights * type.kBytes; });
+  with_type(weights.type, [&](auto type) { bytes = row_bytes_as<decltype(type)>(weights); });
   return bytes;
 }
 
