@@ -2,7 +2,8 @@
 
 The figure is the median over positions of the normalised squared error. Rounding activations to
 int8 magnifies last-bit differences until a router's near tie falls the other way, and in a deep
-model nearly every position meets such a tie. So it is also measured with the routes held fixed.
+model nearly every position meets such a tie. So it is also measured with the routes held fixed,
+and with `--activations int16`.
 """
 
 import argparse
@@ -54,8 +55,12 @@ def with_fixed_routes(model: nn.Model, positions: int) -> nn.Model:
     return replace(model, blocks=[fixed(block) for block in model.blocks])
 
 
+def errors(actual: NDArray[np.float32], expected: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.asarray(((actual - expected) ** 2).sum(1) / (expected**2).sum(1))
+
+
 def median_error(actual: NDArray[np.float32], expected: NDArray[np.float32]) -> float:
-    return float(np.median(((actual - expected) ** 2).sum(1) / (expected**2).sum(1)))
+    return float(np.median(errors(actual, expected)))
 
 
 def run(pipeline: Pipeline, tokens: list[int], prompt: int) -> tuple[Logits, str]:
@@ -90,7 +95,9 @@ def compare(model: nn.Model, card: Device, cpu: Device, args: argparse.Namespace
     for share in SHARES:
         actual, roads = run_on(card, share)
         prompt, decode = map(median_error, actual, expected)
-        print(f"  {share:4.0%} cached: prompt {prompt:.1e}, decode {decode:.1e}  {roads}")
+        over = np.mean(np.concatenate([*map(errors, actual, expected)]) >= BOUND)
+        figures = f"prompt {prompt:.1e}, decode {decode:.1e}, {over:.0%} of positions over"
+        print(f"  {share:4.0%} cached: {figures}  {roads}")
         worst = float(np.max([worst, prompt, decode]))  # Python's own would pass over a NaN
     return worst
 
@@ -107,14 +114,18 @@ def main() -> None:
 
     file = read_gguf(args.model)
     model = build_model(find_architecture(file), file)
-    models = {"own": model, "fixed": with_fixed_routes(model, args.prompt + args.decode)}
+    models = {
+        "its own routes": model,
+        "fixed routes": with_fixed_routes(model, args.prompt + args.decode),
+        "its own routes and int16 activations": replace(model, wide=True),
+    }
     options = DeviceOptions(args.threads)
     with (
         open_device(DeviceChoice(args.backend), options) as card,
         open_device(DeviceChoice("cpu"), options) as cpu,
     ):
-        for routes, variant in models.items():
-            print(f"With {routes} routes:", flush=True)
+        for name, variant in models.items():
+            print(f"With {name}:", flush=True)
             worst = compare(variant, card, cpu, args)
             print(f"  {'within' if worst < BOUND else 'OVER'} the bound of {BOUND}", flush=True)
 

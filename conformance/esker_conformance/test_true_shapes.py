@@ -26,7 +26,9 @@ SEVERAL = 8
 @cache
 def model_of(path):
     file, settings = read_gguf(path), read_settings()
-    options = ModelOptions(settings.kv, settings.yarn, settings.indexer_budget)
+    options = ModelOptions(
+        settings.kv, settings.yarn, settings.indexer_budget, activations=settings.activations
+    )
     return build_model(find_architecture(file), file, options)
 
 

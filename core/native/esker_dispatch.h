@@ -19,6 +19,7 @@ typedef struct {
   const uint64_t* table;      /* [experts, 3]: addresses of gate, up and down */
   float* out;                 /* [rows, top_k, hidden] */
   volatile int32_t* progress; /* must keep changing while the work advances, however slowly */
+  int32_t wide;               /* as ExpertBank's */
 } esker_expert_job;
 
 /* Returns when `out` is written. Each stage's dispatcher calls it, and it has them take turns. */

@@ -132,8 +132,8 @@ def test_a_refusal_names_the_option_that_differs(saved):
 def test_another_models_conversation_is_refused(saved):
     name, weight = next(each for each in flash_file().weights.items() if "exps" in each[0])
     tuned = {**flash_file().weights, name: replace(weight, data=weight.data[::-1].copy())}
-    others = {"kind": "attention"}, {"kv": "q8"}, {"file": replace(flash_file(), weights=tuned)}
-    for other in others:
+    others = {"kind": "attention"}, {"kv": "q8"}, {"activations": "int16"}
+    for other in (*others, {"file": replace(flash_file(), weights=tuned)}):
         with serving(**other) as runtime, one_line_error("chat.bin", "another model"):
             runtime.restore_slot(0, "chat.bin")
 

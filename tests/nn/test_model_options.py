@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from esker.device import ReferenceDevice
+from esker.api.devices import DeviceChoice, open_device
+from esker.device import DeviceOptions, ReferenceDevice
 from esker.errors import EskerError, ModelFileError
 from esker.hooks.registry import find_architecture
 from esker.nn.model import build_model, trace_layers
 from esker.nn.options import ModelOptions
-from esker.tensor import ops
+from esker.tensor import Weight, ops
 from esker_conformance.case import row_errors
 from esker_conformance.tiny import read_in_chunks, running, some_tokens, transformer_file
 from esker_conformance.tiny_flash import flash_file
@@ -29,8 +30,8 @@ def traced(model):
     return trace_layers(model, range(len(model.blocks)))
 
 
-def logits(model):
-    device = ReferenceDevice()
+def logits(model, device=None):
+    device = device or ReferenceDevice()
     with running(model, device, device) as pipeline:
         return read_in_chunks(pipeline, 0, some_tokens(0), [0, 60])
 
@@ -39,6 +40,18 @@ def test_a_larger_budget_changes_only_the_positions_past_the_smaller():
     errors = row_errors(logits(built(flash_file(), indexer_budget=64)), logits(built(flash_file())))
     assert errors[:35].max() == 0
     assert errors[35:].min() > 0
+
+
+@pytest.mark.parametrize("file", [transformer_file, flash_file])
+def test_int16_activations_give_what_the_weights_give_as_floats(file):
+    floats = {name: Weight.from_floats(name, w.decode()) for name, w in file().weights.items()}
+    exact = logits(built(replace(file(), weights=floats)))
+
+    def error(**options):
+        with open_device(DeviceChoice("cpu"), DeviceOptions(2)) as cpu:
+            return np.median(row_errors(logits(built(file(), **options), cpu), exact))
+
+    assert error(activations="int16") < 1e-7 < 1e-5 < error()
 
 
 def test_yarn_lengthens_the_context_and_stretches_only_slow_pairs():

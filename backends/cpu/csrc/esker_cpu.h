@@ -21,6 +21,7 @@ typedef struct {
   const uint8_t* data;
   int32_t type; /* GGUF's id */
   int32_t rows, columns;
+  int32_t wide; /* if it is quantised, each input has two int8 terms */
 } esker_matrix;
 
 typedef struct {
@@ -205,7 +206,7 @@ typedef struct {
   const int32_t* ids;
   const uint64_t* table;
   int32_t types[3];
-  int32_t hidden, width, experts, top_k;
+  int32_t hidden, width, experts, top_k, wide;
   float* out;
 } esker_expert_rows;
 

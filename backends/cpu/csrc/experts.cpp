@@ -73,8 +73,8 @@ class Experts {
         batches_(scratch.take<Batch>(most_batches())),
         gates_(scratch.take<float>(float_routes() * inner_width_)),
         ups_(scratch.take<float>(float_routes() * inner_width_)),
-        x_(op.x, op.hidden, rows, form(kGate) | form(kUp), scratch),
-        inner_(gates_, inner_width_, route_count_, form(kDown), scratch) {}
+        x_(op.x, op.hidden, rows, form(kGate) | form(kUp), op.wide, scratch),
+        inner_(gates_, inner_width_, route_count_, form(kDown), op.wide, scratch) {}
 
   void run(const Launch& launch) const {
     int batch_count = group_routes();
@@ -86,13 +86,13 @@ class Experts {
     const int passes = in_slabs ? 1 : 2;
     const int inner_parts = parts_of(op_.width), out_parts = parts_of(op_.hidden);
 
-    const int row_pieces = divide_up(x_.row_blocks(), kPieceBlocks);
+    const int row_pieces = divide_up(x_.term_blocks(), kPieceBlocks);
     alignas(kCacheLine) std::atomic<int> pieces_left = launch.rows * row_pieces;
     auto quantize = [&](int first, int end) {
       for (int piece = first; piece < end; ++piece) {
         int start = piece % row_pieces * kPieceBlocks;
         x_.quantize_blocks(piece / row_pieces, start,
-                           std::min(start + kPieceBlocks, x_.row_blocks()));
+                           std::min(start + kPieceBlocks, x_.term_blocks()));
       }
       pieces_left -= end - first;
     };
@@ -139,8 +139,8 @@ class Experts {
 
   esker_matrix matrix(int expert, Role role) const {
     auto data = reinterpret_cast<const uint8_t*>(op_.table[3 * expert + role]);
-    if (role == kDown) return {data, op_.types[role], op_.hidden, op_.width};
-    return {data, op_.types[role], op_.width, op_.hidden};
+    if (role == kDown) return {data, op_.types[role], op_.hidden, op_.width, op_.wide};
+    return {data, op_.types[role], op_.width, op_.hidden, op_.wide};
   }
 
   // A counting sort of the routes by expert. Returns the number of batches.
@@ -191,8 +191,8 @@ class Experts {
     Input inputs[kBatchInputs];
     SlabSums gates[kBatchInputs], ups[kBatchInputs];
     for (int i = 0; i < batch.count; ++i) inputs[i] = x_of(batch, i);
-    multiply_slab(matrix(batch.expert, kGate), first_row, inputs, batch.count, gates);
-    multiply_slab(matrix(batch.expert, kUp), first_row, inputs, batch.count, ups);
+    slab_of_terms(matrix(batch.expert, kGate), first_row, inputs, batch.count, gates);
+    slab_of_terms(matrix(batch.expert, kUp), first_row, inputs, batch.count, ups);
     for (int i = 0; i < batch.count; ++i) apply_gates(gates[i].rows, ups[i].rows, kSlabRows);
     for (int i = 0; i < batch.count; ++i)
       inner_.set_block(batch.first + i, first_row / kSlabRows, gates[i].rows);

@@ -9,7 +9,7 @@ namespace {
 InputRows inputs_of(const esker_matmul& op, int rows, Scratch& scratch) {
   Form form = Form::kFloats;
   for (int which = 0; which < op.count; ++which) form = form | form_of(op.weights[which].type);
-  return {op.x, op.weights[0].columns, rows, form, scratch};
+  return {op.x, op.weights[0].columns, rows, form, op.weights[0].wide != 0, scratch};
 }
 
 }  // namespace
@@ -54,7 +54,7 @@ void run(const esker_embed& op, const Launch& launch) {
 
 void run(const esker_decode_rows& op, const Launch& launch) {
   launch.for_rows(4 * op.width, [&](int64_t row) {
-    decode_row({op.blocks + row * op.row_bytes, op.type, 1, op.width}, 0, 1,
+    decode_row({op.blocks + row * op.row_bytes, op.type, 1, op.width, false}, 0, 1,
                op.out + row * op.width);
   });
 }

@@ -1,7 +1,7 @@
 // How a product is cut into parts for threads, and how their results get back to its rows.
 #pragma once
 #include "pool.h"
-#include "product.h"
+#include "terms.h"
 
 namespace esker {
 
@@ -68,13 +68,12 @@ struct Product {
 
  private:
   static constexpr int kMostBytesAhead = 4096;  // of each stream
-  static constexpr int kMostSteps = 32;
 
-  bool is_streamed() const { return count <= most_streamed_inputs(weights.type); }
+  bool is_streamed() const { return count <= most_streamed_whole(weights); }
 
   void compute_steps(int first, int steps) const {
     Floats sums[kMostSteps * kFewInputs];
-    multiply_streams(weights, first, steps, inputs, count, sums);
+    streams_of_terms(weights, first, steps, inputs, count, sums);
     Streams streams(weights.rows);
     for (int i = 0; i < count; ++i) {
       for (int step = 0; step < steps; ++step) sums[step * count + i] *= scale;
@@ -89,7 +88,7 @@ struct Product {
 
   void compute_slab(int row) const {
     SlabSums sums[kBatchInputs];
-    multiply_slab(weights, row, inputs, count, sums);
+    slab_of_terms(weights, row, inputs, count, sums);
     if (row + kSlabRows <= weights.rows) return store_whole(sums, row);
     for (int i = 0; i < count; ++i)
       for (int j = row; j < weights.rows; ++j) outs[i][j] = scale * sums[i].rows[j - row];

@@ -58,7 +58,7 @@ void run_expert_job(void* context, const esker_expert_job* job) {
   esker_expert_rows op = {
       job->x,      job->ids,   job->table,   {job->types[0], job->types[1], job->types[2]},
       job->hidden, job->width, job->experts, job->top_k,
-      job->out};
+      job->wide,   job->out};
   esker::Pool::Turn turn(cpu.pool);
   size_t lines = esker::workspace(op, job->rows) / sizeof(esker_cpu::CacheLine);
   if (lines > cpu.expert_workspace.size()) cpu.expert_workspace.resize(lines);

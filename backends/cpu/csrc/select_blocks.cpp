@@ -55,7 +55,8 @@ class Selection {
     SlabSums products[kBatchInputs];
     for (int i = 0; i < count; ++i)
       inputs[i] = {op_.queries + (int64_t{first_row} * op_.heads + i) * op_.head_size};
-    esker_matrix keys = {page_of(op_.pages, sequence, page), F16::kId, blocks, op_.head_size};
+    esker_matrix keys = {page_of(op_.pages, sequence, page), F16::kId, blocks, op_.head_size,
+                         false};
     multiply_slab(keys, 0, inputs, count, products);
 
     for (int row = first_row; row < end_row; ++row) {

@@ -156,7 +156,7 @@ def _records(op: ops.Op, program: Program, library: Any) -> Iterator[Record]:
         case ops.MatMul():
             for first in range(0, len(op.weights), library.ESKER_MATMUL_WEIGHTS):
                 some = slice(first, first + library.ESKER_MATMUL_WEIGHTS)
-                weights = [_matrix(weight) for weight in op.weights[some]]
+                weights = [_matrix(weight) | {"wide": op.wide} for weight in op.weights[some]]
                 fields = {"count": len(weights), "weights": weights, "outs": list(op.outs[some])}
                 yield "matmul", _same(op, "x scale") | fields
         case ops.Add():
@@ -219,7 +219,8 @@ def _records(op: ops.Op, program: Program, library: Any) -> Iterator[Record]:
             bank = op.bank
             fields = {"table": bank.table, "types": [each.id for each in bank.types]}
             fields |= {"hidden": bank.hidden, "width": bank.width, "experts": bank.count}
-            yield "expert_rows", _same(op, "x ids out") | fields | {"top_k": op.ids.width}
+            fields |= {"top_k": op.ids.width, "wide": bank.wide}
+            yield "expert_rows", _same(op, "x ids out") | fields
         case ops.Combine():
             fields = {"width": op.out.width, "top_k": op.weights.width}
             yield "combine", _same(op, "rows weights out") | fields

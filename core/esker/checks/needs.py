@@ -60,5 +60,5 @@ def hollowed(op: ops.Op, *, shrink: bool) -> ops.Op:
             return replace(op, weights=weights, outs=outs)
         case ops.ExpertRows():
             gate, up, down = (hollow(part, op.bank.top_k + 1) for part in op.bank.parts)
-            return replace(op, bank=ExpertBank(gate, up, down, op.bank.top_k))
+            return replace(op, bank=ExpertBank(gate, up, down, op.bank.top_k, wide=op.bank.wide))
     return op

@@ -43,6 +43,7 @@ _ENGINE: _Group = {
     "threads": (int, "CPU threads. By default, one per physical core.", None),
     "context": (int, "Tokens of prompt and reply. By default, what memory affords.", None),
     "kv": (str, "How keys and values are kept. Default f16.", "f16|q8|k8v4"),
+    "activations": (str, "int16 is more exact, and slower. Default int8.", "int8|int16"),
     "yarn": (float, "Stretch the model to this many times its trained context.", "FACTOR"),
     "indexer_budget": (int, "Positions that sparse attention keeps.", None),
     "control_vector": (list[str], "Steer the model with this GGUF file.", "FILE[:SCALE]"),

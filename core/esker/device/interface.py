@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol, Self
 from numpy.typing import NDArray
 
 from ..tensor import WINDOW_ROWS, Bindings, Program, Weight
-from ..tensor.ops import Op
+from ..tensor.ops import WIDE_TOLERANCE, Op, is_wide
 
 API_VERSION = 1
 
@@ -62,7 +62,8 @@ class DeviceInfo:
 
     def tolerance(self, op: Op) -> float:
         """How far it may stray from the op's reference, at the precision that it declares."""
-        return op.tolerance + _LAST_PLACE[self.precision] ** 2
+        own = WIDE_TOLERANCE if is_wide(op) else op.tolerance
+        return own + _LAST_PLACE[self.precision] ** 2
 
 
 @dataclass(frozen=True)

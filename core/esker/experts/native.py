@@ -33,4 +33,5 @@ def job_shape(bank: ExpertBank) -> dict[str, Any]:
         "width": bank.width,
         "experts": bank.count,
         "top_k": bank.top_k,
+        "wide": bank.wide,
     }

@@ -142,6 +142,7 @@ class Settings(BaseSettings):
     threads: Annotated[Whole, Field(gt=0, le=1024)] | None = None
     context: Count | None = None
     kv: Literal["f16", "q8", "k8v4"] = "f16"
+    activations: Literal["int8", "int16"] = "int8"
     yarn: Annotated[Real, Field(ge=1, le=16)] | None = None
     indexer_budget: Annotated[Whole, Field(gt=0, le=1 << 15)] | None = None
     control_vector: Files = ()

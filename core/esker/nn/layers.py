@@ -63,7 +63,7 @@ class Linear:
 def project(x: Rows, *weights: Weight, scale: float = 1.0) -> list[Rows]:
     """Several projections of one input, as one op."""
     outs = tuple(x.tensor.like(weight.shape[0]) for weight in weights)
-    return x.trace.emit(ops.MatMul(x.tensor, weights, scale, outs))
+    return x.trace.emit(ops.MatMul(x.tensor, weights, scale, outs, x.trace.is_wide_for(weights)))
 
 
 def load_stacked(

@@ -35,6 +35,8 @@ class Model:
     """Its Programs take rows in place of tokens' embeddings, and the rope's three positions."""
     draft_head: "Model | None" = None
     """An MTP head, to run beside the last layer."""
+    wide: bool = False
+    """Activations keep 16 bits where they meet quantised weights."""
 
     @property
     def vocabulary(self) -> int:
@@ -70,7 +72,8 @@ def build_model(
     options = options or ModelOptions()
     if "prism.hadamard.version" in file.metadata:  # its tensors look like any others
         raise file.error("its weights are Hadamard-rotated, which esker lacks. Use a plain build.")
-    model = replace(architecture.build(options.applied_to(file)), kv_format=options.kv)
+    model = architecture.build(options.applied_to(file))
+    model = replace(model, kv_format=options.kv, wide=options.activations == "int16")
     if not model.blocks or not model.context:
         raise file.error("it has no layers or no context. Download or convert it again.")
     # A tensor that nothing reads is mathematics that we would silently leave out.
@@ -93,7 +96,7 @@ def _only_drafts(name: str, file: ModelFile) -> bool:
 
 def trace_layers(model: Model, layers: range) -> tuple[Program, StateLayout]:
     """Layers that do not begin or end the model take or give `hidden` in place of tokens."""
-    trace = Trace(model.context, model.kv_format, reads_images=model.reads_images)
+    trace = Trace(model.context, model.kv_format, reads_images=model.reads_images, wide=model.wide)
     if layers.start == 0:
         x = model.embedding(trace)
     else:

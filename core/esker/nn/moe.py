@@ -64,7 +64,8 @@ class MixtureOfExperts:
     def __call__(self, x: Rows) -> Rows:
         trace = x.trace
         earlier = sum(bank.count for bank in trace.banks)
-        bank = replace(self.experts, layer=len(trace.banks), first=earlier)
+        wide = trace.is_wide_for(self.experts.parts)
+        bank = replace(self.experts, layer=len(trace.banks), first=earlier, wide=wide)
         trace.banks.append(bank)
 
         ids, weights = Tensor(bank.top_k, np.int32), Tensor(bank.top_k)

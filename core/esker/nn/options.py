@@ -16,6 +16,7 @@ class ModelOptions:
     indexer_budget: int | None = None
     control_vector: tuple[str, ...] = ()
     """Each is FILE[:SCALE]."""
+    activations: str = "int8"
 
     def applied_to(self, file: ModelFile) -> ModelFile:
         """The file as if it asked for these itself."""

@@ -1,12 +1,12 @@
 """Symbolic activations. Computing with them appends ops to a Program."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..state.layout import StateLayout
-from ..tensor import ExpertBank, Extent, Tensor
+from ..tensor import ExpertBank, Extent, Tensor, Weight
 from ..tensor.lookup import Lookup
 from ..tensor.ops import Add, Gate, Op, TakeRuns
 
@@ -29,6 +29,11 @@ class Trace:
     lookups: dict[str, Lookup] = field(default_factory=dict)
     layer: int = 0
     reads_images: bool = False
+    wide: bool = False
+
+    def is_wide_for(self, weights: Iterable[Weight]) -> bool:
+        """Float weights meet activations as they are anyway."""
+        return self.wide and any(weight.type.quantized for weight in weights)
 
     def input(
         self,

@@ -27,7 +27,7 @@ def is_named(op: Op, names: Iterable[str]) -> bool:
 def check_op_names(names: Iterable[str], program: Program) -> None:
     """A name may be of an op that only other models have, so that one setting serves all."""
     kinds = {kind.__name__.lower() for kind in {*_kinds_of(Op)} - {OnHost, Crossing}}
-    forms = {name.lower() for name in (*(each.name for each in BLOCK_TYPES), *KV_FORMATS)}
+    forms = {name.lower() for name in (*(each.name for each in BLOCK_TYPES), *KV_FORMATS, "wide")}
     for name in names:
         kind, *words = name.lower().split() or [""]
         if kind in kinds and set(words) <= forms:

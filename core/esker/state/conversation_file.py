@@ -82,7 +82,7 @@ def _opened(path: Path, model: str) -> Iterator[tuple[zipfile.ZipFile, dict[str,
             if header["model"] != model:
                 raise EskerError(
                     f"{path.name} was saved with another model, or with another --kv, --yarn,"
-                    " --indexer-budget, --control-vector or --route-resident."
+                    " --activations, --indexer-budget, --control-vector or --route-resident."
                     " Start with the same ones."
                 )
             yield archive, header

@@ -133,7 +133,7 @@ class ProjectSilu(Fused):
     @staticmethod
     def matches(parts: Sequence[Op]) -> bool:
         match parts:
-            case [MatMul() as product, Gate() as gate]:
+            case [MatMul(wide=False) as product, Gate() as gate]:
                 return gate.x is gate.gate is product.outs[0] and not gate.silu
         return False
 
@@ -149,7 +149,7 @@ class ProjectMix(Fused):
     @staticmethod
     def matches(parts: Sequence[Op]) -> bool:
         match parts:
-            case [MatMul() as product, MixStreams() as mix]:
+            case [MatMul(wide=False) as product, MixStreams() as mix]:
                 return product.outs == (mix.gates,) and mix.streams is not mix.gates
         return False
 

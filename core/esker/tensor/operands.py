@@ -120,6 +120,8 @@ class ExpertBank:
     top_k: int
     layer: int = 0
     first: int = 0
+    wide: bool = False
+    """Activations are not rounded to int8 for its matrices."""
     offsets: tuple[int, int, int] = field(init=False)
     """Where the three matrices start when an expert is packed into one record."""
     record_bytes: int = field(init=False)

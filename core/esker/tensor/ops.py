@@ -17,7 +17,11 @@ from .operands import PAGES, STATES, BlockKeyLayout, ExpertBank, Extent, KVLayou
 from .weight import Weight
 
 ACTIVATION_BLOCK = 32
-"""Activations that meet a quantised weight become int8, with a scale per this many values."""
+"""Activations that meet a quantised weight become int8, with a scale per this many values.
+
+In a wide op they are used as they are, to within WIDE_TOLERANCE. Two int8 terms are enough.
+"""
+WIDE_TOLERANCE = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +60,7 @@ class Op:
 
     def __str__(self) -> str:
         types = dict.fromkeys(weight.type.name for weight in self.constants)
-        return " ".join([type(self).__name__, *types])
+        return " ".join([type(self).__name__, *types, *["wide"] * is_wide(self)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +139,7 @@ class MatMul(Op):
     weights: tuple[Weight, ...]
     scale: float
     outs: tuple[Tensor, ...]
+    wide: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -440,7 +445,12 @@ class ExpertRows(Op):
     out: Tensor
 
     def __str__(self) -> str:
-        return " ".join(["ExpertRows", *dict.fromkeys(type.name for type in self.bank.types)])
+        types = dict.fromkeys(type.name for type in self.bank.types)
+        return " ".join(["ExpertRows", *types, *["wide"] * self.bank.wide])
+
+
+def is_wide(op: Op) -> bool:
+    return op.bank.wide if isinstance(op, ExpertRows) else isinstance(op, MatMul) and op.wide
 
 
 @dataclass(frozen=True, eq=False)

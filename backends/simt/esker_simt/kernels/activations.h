@@ -3,7 +3,8 @@
 #include "common.h"
 
 // A warp calls this together, each thread with the four values from flat index `at`.
-DEV void store_codes(Floats values, u64 at, bool live, GLOBAL u32* codes, GLOBAL float* scales) {
+// Returns what the rounding left.
+DEV Floats store_codes(Floats values, u64 at, bool live, GLOBAL u32* codes, GLOBAL float* scales) {
   float largest = 0.0f;
   UNROLL for (int i = 0; i < 4; i++) {
     // A maximum would drop NaN, and hide the fault. Infinity brings it back, as 0 * infinity.
@@ -18,13 +19,15 @@ DEV void store_codes(Floats values, u64 at, bool live, GLOBAL u32* codes, GLOBAL
     const float code = RINT(values.v[i] * inverse);
     sum += code;
     packed |= ((u32)(int)code & 255u) << 8 * i;
+    values.v[i] = FMA(-code, largest / 127.0f, values.v[i]);
   }
   sum = lane_sum(sum, 8);
 
-  if (!live) return;
+  if (!live) return values;
   codes[at / 4] = packed;
   if (at % 32 == 0) {
     scales[at / 16] = largest / 127.0f;
     scales[at / 16 + 1] = sum;
   }
+  return values;
 }

@@ -174,7 +174,7 @@ class Builder:
 
 def _quantized_inputs(program: Program) -> Iterator[Tensor]:
     groups = (op.parts if isinstance(op, fused.Fused) else (op,) for op in program.ops)
-    for op in (part for group in groups for part in group):
+    for op in (part for group in groups for part in group if not ops.is_wide(part)):
         if isinstance(op, ops.MatMul) and any(weight.type.quantized for weight in op.weights):
             yield op.x
         if isinstance(op, ops.ExpertRows) and any(t.quantized for t in op.bank.types[:2]):

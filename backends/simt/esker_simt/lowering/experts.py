@@ -7,6 +7,7 @@ from esker.tensor import ops
 from ..launch import NULL, Source
 from .builder import Argument, Builder, Codes, blocks_for
 from .registry import lists, lowers
+from .terms import add_terms, quantize_terms
 from .weight_types import TYPES, prompt_tiling, readable, row_of, source_for
 
 _GATE, _UP, _DOWN = range(3)
@@ -32,6 +33,9 @@ def _expert_rows(op: ops.ExpertRows, b: Builder) -> None:
     bank, rows, is_prompt = op.bank, b.rows(op.x), b.is_prompt(op.x)
     b.await_background()
     multiply = (_prompt_multiplier if is_prompt else _window_multiplier)(op, b)
+    if bank.wide:
+        _wide_experts(op, b, multiply)
+        return
     values = rows * bank.top_k * bank.width
     hidden, codes = b.take(4 * values), b.take_codes(values)
 
@@ -47,6 +51,31 @@ def _expert_rows(op: ops.ExpertRows, b: Builder) -> None:
         source = source_for("expert_window.c", bank.gate.type)
         b.launch(source, "expert_gate_up", blocks, *arguments)
     multiply(_DOWN, codes if bank.down.type.quantized else (hidden, NULL), 1, op.out)
+
+
+def _wide_experts(op: ops.ExpertRows, b: Builder, multiply: _Multiply) -> None:
+    """Each quantised matrix takes one term after the other."""
+    bank, rows = op.bank, b.rows(op.x)
+    pairs = rows * bank.top_k
+    hidden, raised = b.take(4 * pairs * bank.width), b.take(4 * pairs * bank.width)
+    second = b.take(4 * pairs * max(bank.width, bank.hidden))
+
+    def through(outs: dict[int, Argument], x: Argument, pairs_per_input: int) -> None:
+        terms = None
+        for part, out in outs.items():
+            _, height, width = bank.parts[part].shape
+            if not bank.types[part].quantized:
+                multiply(part, (x, NULL), pairs_per_input, out)
+                continue
+            terms = terms or quantize_terms(x, pairs // pairs_per_input, width, b)
+            multiply(part, terms.first, pairs_per_input, out)
+            multiply(part, terms.second, pairs_per_input, second)
+            add_terms((out, second), out, pairs, height, b, (op.ids, bank.table))
+
+    through({_GATE: hidden, _UP: raised}, op.x, bank.top_k)
+    unused = b.take_codes(pairs * bank.width)
+    b.launch(Source("rows.c"), "swiglu", rows, hidden, raised, *unused, bank.top_k * bank.width)
+    through({_DOWN: op.out}, hidden, 1)
 
 
 def _window_multiplier(op: ops.ExpertRows, b: Builder) -> _Multiply:

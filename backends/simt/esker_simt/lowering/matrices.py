@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 
 from esker.tensor import BlockType, Table, Tensor, Weight, fused, ops
 
 from ..launch import NULL, Source
-from .builder import THREADS, Argument, Builder, blocks_for
+from .builder import THREADS, Argument, Builder, Codes, blocks_for
 from .registry import lists, lower_parts, lowers, parts_fit
+from .terms import add_terms, quantize_terms
 from .weight_types import TYPES, decodable, group_of, prompt_tiling, readable, row_of, source_for
 
 _ROWS = Source("rows.c")
@@ -24,7 +26,19 @@ _SUMS_AT_ONCE = 1 << 22
 _LEAST_SLICE, _SLICE_STEP = 32, 4
 """In groups."""
 
-_Product = tuple[Weight, Tensor, int]
+_Product = tuple[Weight, Argument, int]
+"""A matrix, where its results go, and its height."""
+
+
+@dataclass(frozen=True)
+class _Input:
+    codes: Codes
+    rows: int
+    most_rows: int
+    scale: float
+
+    def arguments(self, weight: Weight, b: Builder) -> tuple[Argument, ...]:
+        return *self.codes, *row_of(weight, b), self.rows, float(self.scale)
 
 
 @lists
@@ -90,23 +104,37 @@ def _project_mix(op: fused.ProjectMix, b: Builder) -> None:
 
 def _multiply(op: ops.MatMul, b: Builder, outs: Sequence[Tensor], *, with_silu: bool) -> None:
     """`with_silu` applies to the first product, in a window."""
+    rows, most_rows = b.rows(op.x), b.most_rows(op.x)
     by_type: dict[BlockType, list[_Product]] = defaultdict(list)
+    in_terms: dict[Tensor, Table] = {}
     for weight, out in zip(op.weights, outs, strict=True):
-        by_type[weight.type].append((weight, out, out.width))
-    inputs = {each: b.activations(op.x, each.quantized) for each in by_type}
-    launches = []
-    for block_type, products in by_type.items():
-        x = *inputs[block_type], *row_of(products[0][0], b), b.rows(op.x), float(op.scale)
-        for first in range(0, len(products), _MATRICES_PER_LAUNCH):
-            launches.append((x, products[first : first + _MATRICES_PER_LAUNCH]))
+        if op.wide and weight.type.quantized:
+            in_terms[out] = b.take(2 * rows * out.row_bytes)
+        by_type[weight.type].append((weight, in_terms.get(out, out), out.width))
+    terms = quantize_terms(op.x, rows, op.x.width, b) if in_terms else None
+
+    def input_for(kind: BlockType) -> _Input:
+        if terms and kind.quantized:
+            return _Input(terms.first, 2 * rows, 2 * most_rows, op.scale)
+        return _Input(b.activations(op.x, kind.quantized), rows, most_rows, op.scale)
+
+    launches = [(input_for(kind), some) for kind in by_type for some in _by_launch(by_type[kind])]
     if b.is_prompt(op.x):
-        partials = b.take(max(_slice_bytes(some, b) for _, some in launches))
+        partials = b.take(max(_slice_bytes(x, some, b) for x, some in launches))
         for x, some in launches:
             _prompt_products(x, some, partials, b)
-        return
+    else:
+        with b.side_by_side():
+            for x, some in launches:
+                _window_products(x, some, b, with_silu and some[0][1] is outs[0])
     with b.side_by_side():
-        for x, some in launches:
-            _window_products(x, some, b, with_silu and some[0][1] is outs[0])
+        for out, both in in_terms.items():
+            add_terms((both, both.at(rows * out.row_bytes)), out, rows, out.width, b)
+
+
+def _by_launch(products: list[_Product]) -> Iterator[list[_Product]]:
+    starts = range(0, len(products), _MATRICES_PER_LAUNCH)
+    return (products[start : start + _MATRICES_PER_LAUNCH] for start in starts)
 
 
 def _padded(triples: Sequence[tuple[Argument, Argument, int]]) -> list[Argument]:
@@ -114,55 +142,50 @@ def _padded(triples: Sequence[tuple[Argument, Argument, int]]) -> list[Argument]
     return arguments + [NULL, NULL, 0] * (_MATRICES_PER_LAUNCH - len(triples))
 
 
-def _slice_bytes(products: list[_Product], b: Builder) -> int:
+def _slice_bytes(x: _Input, products: list[_Product], b: Builder) -> int:
     """For any number of rows."""
-    weight, out, _ = products[0]
-    if (slices := row_of(weight, b)[1] // _LEAST_SLICE) < 2:
+    if (slices := row_of(products[0][0], b)[1] // _LEAST_SLICE) < 2:
         return 0
-    sums = slices * b.most_rows(out) * sum(n for _, _, n in products)
+    sums = slices * x.most_rows * sum(n for _, _, n in products)
     return 4 * min(sums, _SUMS_AT_ONCE)
 
 
-def _prompt_products(
-    x: tuple[Argument, ...], products: list[_Product], partials: Table, b: Builder
-) -> None:
+def _prompt_products(x: _Input, products: list[_Product], partials: Table, b: Builder) -> None:
     """A block waits for memory in each turn, so few and long ones would leave the card idle."""
-    weight, out, _ = products[0]
-    tiling, rows, groups = prompt_tiling(weight.type, b), b.rows(out), row_of(weight, b)[1]
+    weight = products[0][0]
+    tiling, groups = prompt_tiling(weight.type, b), row_of(weight, b)[1]
     across = sum(blocks_for(n, tiling.tile) for _, _, n in products)
-    down = blocks_for(rows, tiling.tile)
+    down = blocks_for(x.rows, tiling.tile)
     wanted = min(_SUMS_AT_ONCE // (across * down * tiling.tile**2), groups // _LEAST_SLICE)
     each = _SLICE_STEP * blocks_for(groups, _SLICE_STEP * max(1, wanted))
-    slices = blocks_for(groups, each)
+    slices, given = blocks_for(groups, each), (*x.arguments(weight, b), each)
     launch = partial(b.launch, tiling.source, "matmul", threads=tiling.threads)
     if slices == 1:
-        launch((across, down), *x, each, *_padded(products))
+        launch((across, down), *given, *_padded(products))
         return
     sliced, sums = [], []
     for weight, out, n in products:
         sliced.append((weight, partials, n))
-        sums.append((partials, out, rows * n))
-        partials = partials.at(4 * slices * rows * n)
-    launch((across, down * slices), *x, each, *_padded(sliced))
+        sums.append((partials, out, x.rows * n))
+        partials = partials.at(4 * slices * x.rows * n)
+    launch((across, down * slices), *given, *_padded(sliced))
     blocks = blocks_for(max(count for _, _, count in sums), THREADS), len(sums)
     b.launch(_ROWS, "add_slices", blocks, slices, *_padded(sums))
 
 
-def _window_products(
-    x: tuple[Argument, ...], products: list[_Product], b: Builder, with_silu: bool
-) -> None:
-    (weight, out, _), heights = products[0], [n for _, _, n in products]
+def _window_products(x: _Input, products: list[_Product], b: Builder, with_silu: bool) -> None:
+    weight, heights = products[0][0], [n for _, _, n in products]
     threads = 128 if weight.type.quantized else 256  # as in matvec.c
     wanted = 100_000 if weight.type.quantized else 40_000  # threads that fill a large card
     each = blocks_for(2 * wanted, sum(heights))
     team = _team_size(row_of(weight, b)[1], each, threads, weight.type.quantized)
-    row_tile, teams = _ROW_TILES[b.rows(out) > 1], threads // team
+    row_tile, teams = _ROW_TILES[x.rows > 1], threads // team
     is_long = weight.type.quantized and b.target.lanes > 16 and row_tile > 1  # as in matvec.c
     per_block = teams * (4 if is_long else 2)
-    blocks = sum(blocks_for(n, per_block) for n in heights), blocks_for(b.rows(out), row_tile)
-    arguments = *x, team, teams, blocks_for(1 << 16, team), int(with_silu), *_padded(products)
+    blocks = sum(blocks_for(n, per_block) for n in heights), blocks_for(x.rows, row_tile)
+    arguments = team, teams, blocks_for(1 << 16, team), int(with_silu), *_padded(products)
     source = source_for("matvec.c", weight.type, ROW_TILE=row_tile)
-    b.launch(source, "matvec", blocks, *arguments, threads=threads)
+    b.launch(source, "matvec", blocks, *x.arguments(weight, b), *arguments, threads=threads)
 
 
 @cache

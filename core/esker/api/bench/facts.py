@@ -20,7 +20,7 @@ from .report import Machine, Model, Report, Stage
 _SETTINGS = (
     *("option", "vram", "ram", "expert_cache", "cache_policy", "threads", "context", "kv", "yarn"),
     *("indexer_budget", "table_in_ram", "chunk", "parallel", "handoff", "reproducible", "on_cpu"),
-    *("kv_place", "helper", "route_resident", "route_resident_ranks", "draft"),
+    *("kv_place", "helper", "route_resident", "route_resident_ranks", "draft", "activations"),
 )
 """Those that bear on speed. No other is written to a report, or taken from one."""
 

@@ -20,8 +20,8 @@ def rounded_to_int8(x: Array) -> Array:
     return (codes * (largest.astype(np.float64) / 127)).reshape(x.shape)  # type: ignore[no-any-return]
 
 
-def _product(x: Array, block_type: BlockType, matrix: Array) -> Array:
-    x = rounded_to_int8(x) if block_type.quantized else x
+def _product(x: Array, block_type: BlockType, matrix: Array, wide: bool) -> Array:
+    x = rounded_to_int8(x) if block_type.quantized and not wide else x
     parts = np.split(matrix, range(_ROWS_AT_ONCE, len(matrix), _ROWS_AT_ONCE))
     decoded = (block_type.decode(part).astype(np.float64) for part in parts)
     return np.concatenate([np.einsum("rk,nk->rn", x, part) for part in decoded], axis=1)
@@ -41,7 +41,7 @@ def _decode_rows(op: ops.DecodeRows, frame: Frame) -> None:
 @evaluate.register
 def _matmul(op: ops.MatMul, frame: Frame) -> None:
     for weight, out in zip(op.weights, op.outs, strict=True):
-        frame[out] = op.scale * _product(frame.floats(op.x), weight.type, weight.data)
+        frame[out] = op.scale * _product(frame.floats(op.x), weight.type, weight.data, op.wide)
 
 
 @evaluate.register
@@ -52,7 +52,8 @@ def _expert_rows(op: ops.ExpertRows, frame: Frame) -> None:
     def through(expert: int, part: int, inputs: Array) -> Array:
         weight = op.bank.parts[part]
         address = frame.address(op.bank.table, 3 * expert + part)
-        return _product(inputs, weight.type, view(address, np.uint8, *weight.data.shape[1:]))
+        matrix = view(address, np.uint8, *weight.data.shape[1:])
+        return _product(inputs, weight.type, matrix, op.bank.wide)
 
     for expert in np.unique(ids[ids >= 0]):
         if frame.address(op.bank.table, 3 * expert):
