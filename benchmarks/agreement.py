@@ -94,8 +94,9 @@ def compare(model: nn.Model, card: Device, cpu: Device, args: argparse.Namespace
     worst = 0.0
     for share in SHARES:
         actual, roads = run_on(card, share)
-        prompt, decode = map(median_error, actual, expected)
-        over = np.mean(np.concatenate([*map(errors, actual, expected)]) >= BOUND)
+        by_position = list(map(errors, actual, expected))
+        prompt, decode = (float(np.median(each)) for each in by_position)
+        over = np.mean(np.concatenate(by_position) >= BOUND)
         figures = f"prompt {prompt:.1e}, decode {decode:.1e}, {over:.0%} of positions over"
         print(f"  {share:4.0%} cached: {figures}  {roads}")
         worst = float(np.max([worst, prompt, decode]))  # Python's own would pass over a NaN

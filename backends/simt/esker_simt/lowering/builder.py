@@ -105,7 +105,7 @@ class Builder:
         """Gives a place in this op's workspace to a tensor that has none of its own."""
         self._held[tensor] = self.take(self.rows(tensor) * tensor.row_bytes)
 
-    def take_codes(self, values: int) -> Codes:
+    def take_codes(self, values: int) -> tuple[Table, Table]:
         return self.take(values), self.take(values // 4)
 
     def codes_to_write(self, tensor: Tensor) -> Codes:

@@ -24,7 +24,7 @@ class Terms(NamedTuple):
 
 def quantize_terms(x: Argument, rows: int, width: int, b: Builder) -> Terms:
     values = rows * width
-    codes, scales = b.take(2 * values), b.take(2 * values // 4)
+    codes, scales = b.take_codes(2 * values)
     blocks = rows, blocks_for(width, _RUN)
     b.launch(_SOURCE, "quantize_terms", blocks, x, codes, scales, rows, width)
     return Terms((codes, scales), (codes.at(values), scales.at(values // 4)))
